@@ -1,0 +1,17 @@
+find_library(CMOCKA cmocka REQUIRED)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
+foreach(source IN LISTS unit_tests)
+	cmake_path(GET source STEM name)
+	add_executable(unit_${name} ${source})
+	target_link_libraries(unit_${name} PRIVATE vb_objects ${CMOCKA})
+	get_target_property(lto vb_objects INTERPROCEDURAL_OPTIMIZATION)
+	set_target_properties(unit_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
+	add_test(NAME unit.${name} COMMAND unit_${name})
+endforeach()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+	cmake_path(GET suite PARENT_PATH folder)
+	add_subdirectory(${folder})
+endforeach()
