@@ -10,6 +10,7 @@
 #define VB_INTERFACE_MAX 16
 #define VB_FABRIC_NAME_MAX 32
 #define VB_FABRIC_MAX 4096
+#define VB_REASON_MAX 256 /* enough for any `why` below */
 
 enum vb_device_kind {
 	VB_DEVICE_IB,
@@ -35,6 +36,27 @@ struct vb_config {
 	char fabric[VB_FABRIC_MAX]; /* a name, or an absolute path if it holds a slash */
 	enum vb_verbosity verbosity;
 };
+
+/* One option, which is both a flag of the command and an environment variable. */
+struct vb_option {
+	const char *flag;
+	const char *variable;
+	const char *argument; /* its name in the help; NULL for a switch */
+	const char *help;
+	const char *overrides; /* the variable of a switch that this flag turns off */
+	bool is_list;	       /* a repeated flag adds to the list */
+	bool (*parse)(struct vb_config *config, char *text, char *why, size_t why_size);
+};
+
+/* Ends with an entry whose flag is NULL. */
+extern const struct vb_option vb_options[];
+
+/* Applies one value. On failure, `why` says what is wrong with it, without naming the option. */
+bool vb_option_apply(const struct vb_option *option, struct vb_config *config, const char *value,
+		     char *why, size_t why_size);
+
+/* Replaces the bytes that a terminal could obey instead of showing. */
+void vb_make_printable(char *text);
 
 /* Reads the VERBENA_* variables over the defaults. On failure, `why` names the bad one. */
 bool vb_config_load(struct vb_config *config, char *why, size_t why_size);

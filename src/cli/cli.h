@@ -1,0 +1,34 @@
+/* What the files of the verbena command share. */
+#pragma once
+
+/* The last three are what env(1) and the shells use. */
+enum vb_exit_status {
+	VB_EXIT_USAGE = 2,
+	VB_EXIT_FAILURE = 125,
+	VB_EXIT_CANNOT_RUN = 126,
+	VB_EXIT_NOT_FOUND = 127,
+};
+
+/* util.c */
+
+__attribute__((format(printf, 2, 3))) _Noreturn void vb_die(enum vb_exit_status status,
+							    const char *format, ...);
+/* The caller frees the result. */
+__attribute__((format(printf, 1, 2), returns_nonnull)) char *vb_format(const char *format, ...);
+void vb_set_variable(const char *name, const char *value);
+/* Adds to the end of a list in an allocated string, which starts as NULL. */
+void vb_append(char **list, const char *separator, const char *item);
+
+/* options.c */
+
+/* Turns the leading flags into VERBENA_* variables and checks them all. Returns what follows. */
+char **vb_take_options(char **arguments);
+_Noreturn void vb_exit_with_help(void);
+
+/* preload.c */
+
+/* The variables that vb_set_preload() may change, up to a NULL. */
+extern const char *const vb_preload_variables[];
+
+/* Makes the programs started from this environment load our libraries. */
+void vb_set_preload(void);

@@ -1,0 +1,50 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/config.h"
+
+void vb_die(enum vb_exit_status status, const char *format, ...)
+{
+	char message[VB_FABRIC_MAX + VB_REASON_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	vb_make_printable(message);
+	fprintf(stderr, "verbena: %s\n", message);
+	exit(status);
+}
+
+char *vb_format(const char *format, ...)
+{
+	va_list arguments;
+	char *text;
+	int length;
+
+	va_start(arguments, format);
+	length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (length < 0)
+		vb_die(VB_EXIT_FAILURE, "out of memory");
+	return text;
+}
+
+void vb_set_variable(const char *name, const char *value)
+{
+	if (setenv(name, value, 1))
+		vb_die(VB_EXIT_FAILURE, "cannot set %s: %s", name, strerror(errno));
+}
+
+void vb_append(char **list, const char *separator, const char *item)
+{
+	char *longer = *list ? vb_format("%s%s%s", *list, separator, item) : vb_format("%s", item);
+
+	free(*list);
+	*list = longer;
+}

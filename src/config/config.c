@@ -1,0 +1,322 @@
+#include "config/config.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+/* A locally administered OUI, which no vendor owns, and a part that no program has a table for. */
+#define DEFAULT_VENDOR_ID 0x027662
+#define DEFAULT_PART_ID 30306
+#define MAX_VENDOR_ID 0xffffff
+
+/* Spelled out, because <ctype.h> follows the locale of the program that we are loaded into. */
+#define SPACES " \t\r\n"
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_-."
+
+static const struct {
+	const char *name;
+	const char *device_prefix;
+	bool takes_interface;
+} kinds[] = {
+	[VB_DEVICE_IB] = { .name = "ib", .device_prefix = "vb_ib" },
+};
+
+#define KIND_COUNT (sizeof(kinds) / sizeof(kinds[0]))
+
+void vb_make_printable(char *text)
+{
+	for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
+		bool is_c1_control = byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0;
+
+		if (is_c1_control)
+			byte[1] = '?';
+		if (is_c1_control || *byte < ' ' || *byte == 0x7f)
+			*byte = '?';
+	}
+}
+
+__attribute__((format(printf, 3, 4))) static bool refuse(char *why, size_t why_size,
+							 const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(why, why_size, format, arguments);
+	va_end(arguments);
+	vb_make_printable(why);
+	return false;
+}
+
+static char *trim(char *text)
+{
+	size_t length = strlen(text);
+
+	while (length && strchr(SPACES, text[length - 1]))
+		text[--length] = '\0';
+	return text + strspn(text, SPACES);
+}
+
+/* Ends `text` at the first `separator`. Returns what followed it, trimmed, or NULL. */
+static char *split(char *text, char separator)
+{
+	char *rest = strchr(text, separator);
+
+	if (!rest)
+		return NULL;
+	*rest = '\0';
+	return trim(rest + 1);
+}
+
+/* Names end up in paths and socket addresses, so they are kept plain. */
+static bool copy_name(char *name, size_t size, const char *text, char *why, size_t why_size)
+{
+	size_t length = strlen(text);
+
+	if (!length || length >= size || text[0] == '.' || text[0] == '-' ||
+	    strspn(text, NAME_CHARACTERS) != length)
+		return refuse(
+			why, why_size,
+			"bad name '%.64s'; use 1 to %zu letters, digits, '_', '-' and '.', not starting with '-' or '.'",
+			text, size - 1);
+	memcpy(name, text, length + 1);
+	return true;
+}
+
+static bool parse_kind(enum vb_device_kind *kind, const char *text, char *why, size_t why_size)
+{
+	char choices[64];
+	size_t used = 0;
+
+	for (size_t i = 0; i < KIND_COUNT; i++) {
+		if (strcasecmp(text, kinds[i].name) == 0) {
+			*kind = (enum vb_device_kind)i;
+			return true;
+		}
+		used += snprintf(choices + used, sizeof(choices) - used, "%s%s", i ? ", " : "",
+				 kinds[i].name);
+	}
+	return refuse(why, why_size, "unknown device kind '%.64s'; the choices are: %s", text,
+		      choices);
+}
+
+static unsigned int count_of_kind(const struct vb_config *config, enum vb_device_kind kind)
+{
+	unsigned int count = 0;
+
+	for (unsigned int i = 0; i < config->device_count; i++)
+		count += config->devices[i].kind == kind;
+	return count;
+}
+
+/* KIND[:INTERFACE][=NAME] */
+static bool add_device(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	struct vb_device_config device = { 0 };
+	const char *name = split(text, '=');
+	const char *interface = split(text, ':');
+
+	if (config->device_count == VB_MAX_DEVICES)
+		return refuse(why, why_size, "more than %d devices", VB_MAX_DEVICES);
+	if (!parse_kind(&device.kind, trim(text), why, why_size))
+		return false;
+
+	if (interface && !kinds[device.kind].takes_interface)
+		return refuse(why, why_size,
+			      "an %s device uses no network interface; drop ':%.64s'",
+			      kinds[device.kind].name, interface);
+	if (interface &&
+	    !copy_name(device.interface, sizeof(device.interface), interface, why, why_size))
+		return false;
+
+	if (!name)
+		snprintf(device.name, sizeof(device.name), "%s%u", kinds[device.kind].device_prefix,
+			 count_of_kind(config, device.kind));
+	else if (!copy_name(device.name, sizeof(device.name), name, why, why_size))
+		return false;
+	for (unsigned int i = 0; i < config->device_count; i++)
+		if (strcmp(config->devices[i].name, device.name) == 0)
+			return refuse(why, why_size, "two devices are named '%s'", device.name);
+
+	config->devices[config->device_count++] = device;
+	return true;
+}
+
+static bool parse_devices(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	config->device_count = 0;
+	/* A comma at the very end is harmless. */
+	while (text && *text) {
+		char *rest = split(text, ',');
+
+		if (!add_device(config, text, why, why_size))
+			return false;
+		text = rest;
+	}
+	return true;
+}
+
+/* Decimal, or hexadecimal after 0x, as ibv_devinfo prints them. A leading 0 is not octal. */
+static bool parse_number(uint32_t *number, const char *text, uint32_t max)
+{
+	bool is_hex = strncasecmp(text, "0x", 2) == 0;
+	const char *digits = is_hex ? text + 2 : text;
+	unsigned long long value = strtoull(digits, NULL, is_hex ? 16 : 10);
+
+	if (!*digits || digits[strspn(digits, is_hex ? DIGITS "abcdefABCDEF" : DIGITS)] ||
+	    value > max)
+		return false;
+	*number = (uint32_t)value;
+	return true;
+}
+
+static bool parse_ids(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	const char *part = split(text, ':');
+	const char *vendor = trim(text);
+
+	if (!part)
+		return refuse(why, why_size, "'%.64s' is not VENDOR:PART, such as 0x02c9:4099",
+			      vendor);
+	if (!parse_number(&config->vendor_id, vendor, MAX_VENDOR_ID))
+		return refuse(why, why_size,
+			      "bad vendor '%.64s'; use a decimal or 0x number up to %#x", vendor,
+			      MAX_VENDOR_ID);
+	if (!parse_number(&config->part_id, part, UINT32_MAX))
+		return refuse(why, why_size,
+			      "bad part '%.64s'; use a decimal or 0x number up to %#x", part,
+			      UINT32_MAX);
+	return true;
+}
+
+static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	char base[VB_FABRIC_MAX] = "";
+	size_t length;
+
+	if (!strchr(text, '/') && strcmp(text, ".") != 0 && strcmp(text, "..") != 0)
+		return copy_name(config->fabric, VB_FABRIC_NAME_MAX, text, why, why_size);
+
+	/* Absolute, so that it still means the same folder after the program changes its own. */
+	if (text[0] != '/' && !getcwd(base, sizeof(base)))
+		return refuse(why, why_size, "cannot find the current folder: %s", strerror(errno));
+	length = snprintf(config->fabric, sizeof(config->fabric), "%s%s%s", base, *base ? "/" : "",
+			  text);
+	if (length >= sizeof(config->fabric))
+		return refuse(why, why_size, "the path is longer than %d bytes", VB_FABRIC_MAX - 1);
+	return true;
+}
+
+static bool parse_verbosity(struct vb_config *config, enum vb_verbosity level, const char *text,
+			    char *why, size_t why_size)
+{
+	static const char *const words[][2] = {
+		{ "1", "0" }, { "yes", "no" }, { "true", "false" }, { "on", "off" }
+	};
+
+	for (size_t i = 0; i < sizeof(words) / sizeof(words[0]); i++) {
+		if (strcasecmp(text, words[i][0]) == 0) {
+			config->verbosity = level;
+			return true;
+		}
+		if (strcasecmp(text, words[i][1]) == 0)
+			return true;
+	}
+	return refuse(why, why_size,
+		      "bad value '%.64s'; the choices are: 1, yes, true, on, 0, no, false, off",
+		      text);
+}
+
+static bool parse_quiet(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	return parse_verbosity(config, VB_QUIET, text, why, why_size);
+}
+
+static bool parse_debug(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	return parse_verbosity(config, VB_DEBUG, text, why, why_size);
+}
+
+const struct vb_option vb_options[] = {
+	{
+		.flag = "--device",
+		.variable = "VERBENA_DEVICE",
+		.argument = "KIND[=NAME],...",
+		.help = "the devices that the program sees (default: ib, named vb_ib0)",
+		.is_list = true,
+		.parse = parse_devices,
+	},
+	{
+		.flag = "--ids",
+		.variable = "VERBENA_IDS",
+		.argument = "VENDOR:PART",
+		.help = "the ids that the devices report, in decimal or with 0x",
+		.parse = parse_ids,
+	},
+	{
+		.flag = "--fabric",
+		.variable = "VERBENA_FABRIC",
+		.argument = "NAME|DIR",
+		.help = "ib devices reach only those on the same fabric (default: default)",
+		.parse = parse_fabric,
+	},
+	{
+		.flag = "--quiet",
+		.variable = "VERBENA_QUIET",
+		.help = "do not print the cause of errors",
+		.overrides = "VERBENA_DEBUG",
+		.parse = parse_quiet,
+	},
+	{
+		.flag = "--debug",
+		.variable = "VERBENA_DEBUG",
+		.help = "also print ordinary events, such as flushes and disconnects",
+		.overrides = "VERBENA_QUIET",
+		.parse = parse_debug,
+	},
+	{ 0 },
+};
+
+static bool is_blank(const char *text)
+{
+	return !text[strspn(text, SPACES)];
+}
+
+bool vb_option_apply(const struct vb_option *option, struct vb_config *config, const char *value,
+		     char *why, size_t why_size)
+{
+	char text[VB_FABRIC_MAX];
+
+	if (is_blank(value))
+		return refuse(why, why_size, "the value is empty");
+	if ((size_t)snprintf(text, sizeof(text), "%s", value) >= sizeof(text))
+		return refuse(why, why_size, "the value is longer than %zu bytes",
+			      sizeof(text) - 1);
+	return option->parse(config, trim(text), why, why_size);
+}
+
+bool vb_config_load(struct vb_config *config, char *why, size_t why_size)
+{
+	*config = (struct vb_config){
+		.devices = { { .kind = VB_DEVICE_IB, .name = "vb_ib0" } },
+		.device_count = 1,
+		.vendor_id = DEFAULT_VENDOR_ID,
+		.part_id = DEFAULT_PART_ID,
+		.fabric = "default",
+		.verbosity = VB_ERRORS,
+	};
+
+	for (const struct vb_option *option = vb_options; option->flag; option++) {
+		const char *value = getenv(option->variable);
+		char reason[VB_REASON_MAX];
+
+		if (value && !is_blank(value) &&
+		    !vb_option_apply(option, config, value, reason, sizeof(reason)))
+			return refuse(why, why_size, "%s: %s", option->variable, reason);
+	}
+	return true;
+}
