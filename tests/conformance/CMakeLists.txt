@@ -1,0 +1,30 @@
+# One program a topic, linked against the system's libraries and run on every device.
+set(devices ib)
+
+file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
+add_library(harness STATIC ${sources})
+target_include_directories(harness PUBLIC .)
+target_link_libraries(harness PUBLIC ${CMOCKA} ibverbs rdmacm pthread)
+# SETUP() overrides defaults, and the tables leave out what is zero.
+target_compile_options(harness PUBLIC -Wno-override-init -Wno-missing-field-initializers)
+
+# Runs a command under `verbena run`, on a fabric that no other test or build folder shares.
+function(add_device_test name device)
+	string(MD5 fabric "${PROJECT_BINARY_DIR} ${name}")
+	string(SUBSTRING ${fabric} 0 16 fabric)
+	if(EXISTS ${PROJECT_SOURCE_DIR}/src/drivers/shm)
+		add_test(NAME ${name} COMMAND verbena run --device ${device} --fabric ${fabric} -- ${ARGN})
+		set_tests_properties(${name} PROPERTIES ENVIRONMENT TSAN_OPTIONS=die_after_fork=0)
+	endif()
+endfunction()
+
+file(GLOB topics CONFIGURE_DEPENDS *.c)
+foreach(source IN LISTS topics)
+	cmake_path(GET source STEM topic)
+	add_executable(conformance_${topic} ${source})
+	set_target_properties(conformance_${topic} PROPERTIES OUTPUT_NAME ${topic})
+	target_link_libraries(conformance_${topic} PRIVATE harness)
+	foreach(device IN LISTS devices)
+		add_device_test(conformance.${device}.${topic} ${device} $<TARGET_FILE:conformance_${topic}>)
+	endforeach()
+endforeach()

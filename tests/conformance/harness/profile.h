@@ -1,0 +1,28 @@
+/* Every way in which the devices may differ. No test looks at a device's name or kind. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+enum feature {
+	MANUAL_CONNECT = 1 << 0, /* ibv_modify_qp() alone connects, through the InfiniBand states */
+	LIDS = 1 << 1,		 /* a LID is an address; otherwise a GRH is required */
+	IMMEDIATES = 1 << 2,	 /* sends and writes with immediate data */
+	ATOMICS = 1 << 3,	 /* compare-and-swap and fetch-and-add */
+	RNR_RETRY = 1 << 4,	 /* a send may wait for its receive */
+	ACKS = 1 << 5,		 /* a send's or write's completion tells what the target did */
+	UNRELIABLE = 1 << 6,	 /* UC and UD queue pairs */
+	WAITS_FOR_STOPPED = 1 << 7, /* work to a stopped process does not time out */
+};
+
+struct profile {
+	enum ibv_transport_type transport;
+	uint8_t link_layer;
+	unsigned int features;
+	uint32_t max_inline;
+	int gid_index;
+};
+
+/* The profile of the device under test, set before the first test runs. */
+extern struct profile profile;
+
+void profile_load(struct ibv_context *context);
