@@ -4,6 +4,7 @@ project(Verbena VERSION 0.1.0 LANGUAGES C)
 option(BUILD_TESTING "Build the tests, which need cmocka" OFF)
 option(WERROR "Treat warnings as errors" OFF)
 set(SANITIZE "" CACHE STRING "address (with undefined behaviour), thread, or empty")
+set(PEERS "" CACHE PATH "A prefix with a newer rdma-core, for the tests to use if it exists")
 
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -17,6 +18,9 @@ add_compile_options(-O2 -g -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat
 if(WERROR)
 	add_compile_options(-Werror)
 endif()
+
+# Before the sanitizers, which these do without.
+add_subdirectory(tools)
 
 if(SANITIZE STREQUAL "address")
 	set(sanitizer_flags -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -1,0 +1,3 @@
+# Aids that the tests and the benchmarks share.
+add_executable(forbid-process-vm forbid_process_vm.c)
+add_library(announce-listen MODULE announce_listen.c)
