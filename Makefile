@@ -1,27 +1,61 @@
 # make                  build the command and its libraries
-# make tests            build the tests too
-# make test [ONLY=re]   run the tests, or those whose names match
+# make demo             run perftest on Verbena and print a short table
+# make test [ONLY=re]   run the tests, or those whose names match; `make tests` only builds them
+# make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
+# make lint             run the linters
 #
+# demo, test, bench and lint install the Debian or Ubuntu packages that they lack.
 # SANITIZE=address or SANITIZE=thread builds in a folder of its own. WERROR=ON fails on warnings.
+# PEERS names a prefix with a newer rdma-core and UCX, which tests and benchmarks use if it exists.
 
 BUILD := build$(if $(SANITIZE),-$(SANITIZE))
 JOBS := $(shell nproc)
 WERROR := OFF
-CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DSANITIZE=$(SANITIZE) -DWERROR=$(WERROR)
+PAIRS := 5
+PEERS ?= $(CURDIR)/.peers
+export ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all tests test clean
+BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libibverbs-dev librdmacm-dev
+TEST_PACKAGES := libcmocka-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest spin valgrind
+LINT_PACKAGES := clang-format clang-tidy shellcheck git
+
+install = @tools/install-packages $(BUILD_PACKAGES) $(1)
+configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF \
+	-DCMAKE_TARGET_MESSAGES=OFF -DSANITIZE=$(SANITIZE) -DWERROR=$(WERROR) -DPEERS="$$PEERS" $(1) \
+	>/dev/null
+compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
+
+.PHONY: all demo tests test peers bench lint clean
 
 all:
-	@$(CONFIGURE) -DBUILD_TESTING=OFF
-	@cmake --build $(BUILD) -j $(JOBS)
+	$(call configure,-DBUILD_TESTING=OFF)
+	$(compile)
+
+demo:
+	$(call install,perftest)
+	@$(MAKE) all
+	@bench/demo $(BUILD)
 
 tests:
-	@$(CONFIGURE) -DBUILD_TESTING=ON
-	@cmake --build $(BUILD) -j $(JOBS)
+	$(call install,$(TEST_PACKAGES))
+	$(call configure,-DBUILD_TESTING=ON)
+	$(compile)
 
 test: tests
-	ctest --test-dir $(BUILD) --output-on-failure --timeout 120 $(if $(ONLY),-R '$(ONLY)')
+	@ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -R "$${ONLY:-.}"
+
+peers:
+	@tools/install-peers "$$PEERS"
+
+bench: peers
+	$(call install,perftest ibverbs-utils ucx-utils)
+	@$(MAKE) all
+	@bench/run $(BUILD)
+
+lint: tests
+	$(call install,$(LINT_PACKAGES))
+	@tools/lint $(BUILD)
 
 clean:
 	rm -rf build build-address build-thread
