@@ -1,0 +1,210 @@
+#include "os/guard.h"
+
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "os/process.h"
+#include "util/number.h"
+
+/* The built-in saves three words. Sanitizers keep a shadow stack, and must see the jump. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(__clang__)
+typedef sigjmp_buf escape_t;
+#define set_escape(escape) sigsetjmp(escape, 0)
+#define take_escape(escape) siglongjmp(escape, 1)
+#else
+typedef void *escape_t[5];
+#define set_escape(escape) __builtin_setjmp(escape)
+#define take_escape(escape) __builtin_longjmp(escape, 1)
+#endif
+
+/* The body of a function that returns whether `access` ran without a fault. */
+#define GUARDED(access)                                                                            \
+	escape_t escape;                                                                           \
+	if (set_escape(escape))                                                                    \
+		return false;                                                                      \
+	guarding = &escape;                                                                        \
+	/* Both fences keep the compiler from moving the access off guard. */                      \
+	atomic_signal_fence(memory_order_seq_cst);                                                 \
+	access;                                                                                    \
+	atomic_signal_fence(memory_order_seq_cst);                                                 \
+	guarding = NULL;                                                                           \
+	return true
+
+#define PROBES_PER_RANGE 256
+
+/* libc's own name for sigaction, which the shim does not wrap. */
+int libc_sigaction(int number, const struct sigaction *action,
+		   struct sigaction *old) __asm__("__sigaction");
+
+static _Thread_local escape_t *guarding __attribute__((tls_model("initial-exec")));
+static atomic_bool installed;
+static struct sigaction program_segv, program_bus;
+
+static struct sigaction *program_action(int number)
+{
+	return number == SIGSEGV ? &program_segv : &program_bus;
+}
+
+static void pass_to_program(int number, siginfo_t *info, void *context)
+{
+	const struct sigaction by_default = { .sa_handler = SIG_DFL };
+	struct sigaction action = *program_action(number);
+	bool sent = info->si_code <= 0;
+
+	if (action.sa_handler == SIG_IGN && sent)
+		return;
+	if (action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+		/* A real fault repeats on return, so the core dump shows where it happened. */
+		libc_sigaction(number, &by_default, NULL);
+		if (sent)
+			(void)raise(number);
+		return;
+	}
+	if ((unsigned int)action.sa_flags & SA_RESETHAND)
+		*program_action(number) = by_default;
+	if (action.sa_flags & SA_SIGINFO)
+		action.sa_sigaction(number, info, context);
+	else
+		action.sa_handler(number);
+}
+
+static void on_fault(int number, siginfo_t *info, void *context)
+{
+	escape_t *escape = guarding;
+
+	if (!escape || info->si_code <= 0) {
+		pass_to_program(number, info, context);
+		return;
+	}
+	guarding = NULL;
+	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+	take_escape(*escape);
+}
+
+void vb_guard_set_action(int number, const struct sigaction *action, struct sigaction *old)
+{
+	struct sigaction before = *program_action(number);
+
+	if (action) {
+		/* With the program's mask and stack, its handler runs as if called directly. */
+		struct sigaction ours = *action;
+
+		*program_action(number) = *action;
+		ours.sa_sigaction = on_fault;
+		ours.sa_flags =
+			(ours.sa_flags & (SA_ONSTACK | SA_NODEFER | SA_RESTART)) | SA_SIGINFO;
+		libc_sigaction(number, &ours, NULL);
+	}
+	if (old)
+		*old = before;
+}
+
+static void take_over(int number)
+{
+	struct sigaction current;
+
+	libc_sigaction(number, NULL, &current);
+	vb_guard_set_action(number, &current, NULL);
+}
+
+void vb_guard_install(void)
+{
+	if (atomic_exchange(&installed, true))
+		return;
+	take_over(SIGSEGV);
+	take_over(SIGBUS);
+}
+
+/* Sanitizers set their handlers through the shim before they are ready to check anything. */
+__attribute__((no_sanitize("address", "thread"))) bool vb_guard_holds(int number)
+{
+	return (number == SIGSEGV || number == SIGBUS) && installed;
+}
+
+VB_INLINE void copy(char *to, const char *from, size_t size)
+{
+	if (size - 8 <= 8) {
+		memcpy(to, from, 8);
+		memcpy(to + size - 8, from + size - 8, 8);
+	} else if (size) {
+		memcpy(to, from, size);
+	}
+}
+
+/* The release stores keep the body, and every earlier write, ahead of the end. */
+#define COPY_ENDING_WITH(type, to, from, size)                                                     \
+	do {                                                                                       \
+		size_t body = (size) - sizeof(type);                                               \
+		type end;                                                                          \
+		copy(to, from, body);                                                              \
+		memcpy(&end, (from) + body, sizeof(end));                                          \
+		__atomic_store_n((type *)(void *)((to) + body), end, __ATOMIC_RELEASE);            \
+	} while (0)
+
+VB_INLINE void copy_in_order(char *to, const char *from, size_t size)
+{
+	uintptr_t limit = (uintptr_t)to + size;
+
+	if (size >= 8 && limit % 8 == 0)
+		COPY_ENDING_WITH(uint64_t, to, from, size);
+	else if (size >= 4 && limit % 4 == 0)
+		COPY_ENDING_WITH(uint32_t, to, from, size);
+	else if (size)
+		COPY_ENDING_WITH(uint8_t, to, from, size);
+}
+
+bool vb_guarded_copy(void *to, const void *from, size_t size)
+{
+	GUARDED(copy(to, from, size));
+}
+
+bool vb_guarded_copy_in_order(void *to, const void *from, size_t size)
+{
+	GUARDED(copy_in_order(to, from, size));
+}
+
+bool vb_guarded_fetch_add(uint64_t *word, uint64_t add, uint64_t *old)
+{
+	GUARDED(*old = atomic_fetch_add((_Atomic uint64_t *)word, add));
+}
+
+bool vb_guarded_compare_swap(uint64_t *word, uint64_t compare, uint64_t swap, uint64_t *old)
+{
+	*old = compare;
+	GUARDED(atomic_compare_exchange_strong((_Atomic uint64_t *)word, old, swap));
+}
+
+__attribute__((no_sanitize("address", "thread"), noinline)) static void touch(volatile char *byte,
+									      bool write)
+{
+	if (write)
+		__atomic_fetch_add(byte, 0, __ATOMIC_RELAXED);
+	else
+		(void)*byte;
+}
+
+static bool can_touch(char *byte, bool write)
+{
+	GUARDED(touch(byte, write));
+}
+
+/* The kernel finds holes at the cost of one look per mapping; rights are sampled. */
+bool vb_guarded_probe(void *start, size_t size, bool write)
+{
+	size_t page = (size_t)getpagesize();
+	size_t lead = (uintptr_t)start % page;
+	size_t stride = MAX(page, size / PROBES_PER_RANGE);
+	char *bytes = start;
+
+	/* Valgrind takes msync for a read of every byte. */
+	if (!vb_under_valgrind() && msync(bytes - lead, lead + size, MS_ASYNC))
+		return false;
+	for (size_t offset = 0; offset < size; offset += stride)
+		if (!can_touch(bytes + offset, write))
+			return false;
+	return can_touch(bytes + size - 1, write);
+}

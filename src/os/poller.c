@@ -1,0 +1,49 @@
+#include "os/poller.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stddef.h>
+#include <sys/epoll.h>
+
+#include "os/fd.h"
+
+_Static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLHUP == EPOLLHUP &&
+		       POLLERR == EPOLLERR,
+	       "events pass between poll and epoll unchanged");
+
+static int control(int poller, int operation, int fd, unsigned int events, void *owner)
+{
+	struct epoll_event event = { .events = events, .data.ptr = owner };
+
+	return epoll_ctl(poller, operation, fd, &event) ? -errno : 0;
+}
+
+int vb_poller_open(void)
+{
+	return vb_fd_own(epoll_create1(EPOLL_CLOEXEC));
+}
+
+int vb_poller_add(int poller, int fd, unsigned int events, void *owner)
+{
+	return control(poller, EPOLL_CTL_ADD, fd, events, owner);
+}
+
+void vb_poller_change(int poller, int fd, unsigned int events, void *owner)
+{
+	control(poller, EPOLL_CTL_MOD, fd, events, owner);
+}
+
+void vb_poller_remove(int poller, int fd)
+{
+	control(poller, EPOLL_CTL_DEL, fd, 0, NULL);
+}
+
+void *vb_poller_next(int poller, unsigned int *events)
+{
+	struct epoll_event event;
+
+	if (epoll_wait(poller, &event, 1, 0) != 1)
+		return NULL;
+	*events = event.events;
+	return event.data.ptr;
+}

@@ -1,0 +1,79 @@
+#include "os/thread.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os/clock.h"
+
+/* A short time slice lets a thread that wakes displace one that spins (Linux 6.12). */
+void vb_thread_ask_for_prompt_wakeups(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { .size = sizeof(attr) };
+
+	prctl(PR_SET_TIMERSLACK, 5 * VB_MICROSECOND);
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = 100 * VB_MICROSECOND;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
+int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	sigset_t before;
+
+	vb_signals_hold(&before);
+	int error = pthread_create(thread, NULL, run, argument);
+
+	vb_signals_release(&before, false);
+	if (!error)
+		pthread_setname_np(*thread, name);
+	return -error;
+}
+
+void vb_thread_nap(uint64_t duration)
+{
+	struct timespec span = vb_timespec(duration);
+
+	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &span, NULL);
+}
+
+void vb_signals_hold(sigset_t *before)
+{
+	sigset_t held;
+
+	/* A fault whose signal is blocked kills the process; see guard.h. */
+	sigfillset(&held);
+	sigdelset(&held, SIGSEGV);
+	sigdelset(&held, SIGBUS);
+	pthread_sigmask(SIG_BLOCK, &held, before);
+}
+
+static bool interrupts(int number)
+{
+	struct sigaction action;
+
+	return !sigaction(number, NULL, &action) && action.sa_handler != SIG_DFL &&
+	       action.sa_handler != SIG_IGN && !(action.sa_flags & SA_RESTART);
+}
+
+bool vb_signals_release(const sigset_t *before, bool would_block)
+{
+	bool interrupted = false;
+	sigset_t pending;
+
+	sigemptyset(&pending);
+	if (would_block && !sigpending(&pending))
+		for (int number = 1; number < NSIG && !interrupted; number++)
+			interrupted = sigismember(&pending, number) == 1 &&
+				      !sigismember(before, number) && interrupts(number);
+	pthread_sigmask(SIG_SETMASK, before, NULL);
+	return interrupted;
+}

@@ -1,0 +1,18 @@
+/* Threads, and the signals that reach them. */
+#pragma once
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Starts a thread that takes none of the program's signals. */
+int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+void vb_thread_ask_for_prompt_wakeups(void);
+/* Sleeps, and is no cancellation point. */
+void vb_thread_nap(uint64_t duration);
+
+/* Holds back this thread's signals, so that a wait that starts by spinning misses none. */
+void vb_signals_hold(sigset_t *before);
+/* Delivers the held signals. Returns whether one of them would have interrupted a read(2). */
+bool vb_signals_release(const sigset_t *before, bool would_block);
