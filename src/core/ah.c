@@ -1,0 +1,95 @@
+#include "core/ah.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/log.h"
+
+int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *address)
+{
+	struct ibv_gid_entry source;
+
+	if (address->port_num != VB_PORT)
+		return vb_refuse(EINVAL, "the address names port %u, and %s has only port %d",
+				 address->port_num, device->ibv.name, VB_PORT);
+	if (address->is_global && vb_query_gid(device, VB_PORT, address->grh.sgid_index, &source))
+		return vb_refuse(EINVAL, "sgid_index %u names no GID", address->grh.sgid_index);
+	return device->driver->check_address ? device->driver->check_address(device, address) : 0;
+}
+
+static void discard_ah(struct vb_object *object)
+{
+	vb_ah_destroy(vb_container_of(object, struct vb_ah, object));
+}
+
+int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *address, struct vb_ah **created)
+{
+	struct vb_context *context = vb_context_of(pd->ibv.context);
+	int error = vb_object_admit(context, VB_AH);
+
+	if (!error)
+		error = vb_address_check(context->device, address);
+	struct vb_ah *ah = error ? NULL : malloc(sizeof(*ah));
+
+	if (!ah)
+		return error ? error : -ENOMEM;
+	ah->address = *address;
+	ah->ibv = (struct ibv_ah){ pd->ibv.context, &pd->ibv,
+				   vb_object_add(context, &ah->object, VB_AH, discard_ah) };
+	pd->object.users++;
+	*created = ah;
+	return 0;
+}
+
+int vb_ah_destroy(struct vb_ah *ah)
+{
+	vb_object_remove(vb_context_of(ah->ibv.context), &ah->object);
+	vb_pd_of(ah->ibv.pd)->object.users--;
+	free(ah);
+	return 0;
+}
+
+static int find_gid(const struct vb_device *device, uint8_t port, const union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+
+	for (int index = 0; index < device->port.gid_tbl_len; index++)
+		if (!vb_query_gid(device, port, (uint32_t)index, &entry) &&
+		    !memcmp(entry.gid.raw, gid->raw, sizeof(gid->raw)))
+			return index;
+	return vb_refuse(ENOENT, "the datagram's destination is none of this port's GIDs");
+}
+
+int vb_address_of_sender(const struct vb_device *device, uint8_t port, const struct ibv_wc *wc,
+			 const struct ibv_grh *grh, struct ibv_ah_attr *address)
+{
+	*address = (struct ibv_ah_attr){
+		.dlid = wc->slid,
+		.sl = wc->sl,
+		.src_path_bits = wc->dlid_path_bits,
+		.port_num = port,
+	};
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return 0;
+
+	/* The header lies in the program's buffer, at any alignment. */
+	struct ibv_grh header;
+
+	memcpy(&header, (const void *)grh, sizeof(header));
+	uint32_t first_word = be32toh(header.version_tclass_flow);
+	int index = find_gid(device, port, &header.dgid);
+
+	if (index < 0)
+		return index;
+	address->is_global = 1;
+	address->grh = (struct ibv_global_route){
+		.dgid = header.sgid,
+		.flow_label = first_word & 0xfffff,
+		.sgid_index = (uint8_t)index,
+		.hop_limit = header.hop_limit,
+		.traffic_class = (uint8_t)(first_word >> 20),
+	};
+	return 0;
+}

@@ -1,0 +1,84 @@
+/* Completion queues and the channels that announce their entries. */
+#pragma once
+
+#include "core/device.h"
+#include "core/timer.h"
+
+struct vb_channel {
+	struct ibv_comp_channel ibv;
+	struct vb_object object;
+	struct vb_event_queue queue;
+};
+
+struct vb_cqe {
+	struct ibv_wc wc;
+	/* As on a card, a work queue gets its slots back only when this entry is polled. */
+	uint32_t *freed;
+	uint32_t frees;
+};
+
+enum vb_arming {
+	VB_UNARMED,
+	VB_ARMED_FOR_SOLICITED,
+	VB_ARMED,
+};
+
+struct vb_cq {
+	struct ibv_cq ibv;
+	struct vb_cqe *entries;
+	uint32_t mask; /* also how many entries fit */
+	uint32_t head, tail;
+	enum vb_arming arming;
+	bool overrun;
+	struct vb_timer overrun_timer;
+	struct vb_list event;
+	unsigned int events_queued, events_taken;
+	struct vb_object object;
+};
+
+static inline struct vb_cq *vb_cq_of(struct ibv_cq *cq)
+{
+	return vb_container_of(cq, struct vb_cq, ibv);
+}
+
+static inline struct vb_channel *vb_channel_of(struct ibv_comp_channel *channel)
+{
+	return vb_container_of(channel, struct vb_channel, ibv);
+}
+
+VB_API int vb_channel_create(struct vb_context *context, struct vb_channel **created);
+VB_API int vb_channel_destroy(struct vb_channel *channel);
+/* Blocks; see vb_event_queue_wait. */
+VB_API int vb_channel_take(struct vb_channel *channel, struct vb_cq **cq);
+
+VB_API int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *attr,
+			struct vb_cq **created);
+VB_API int vb_cq_resize(struct vb_cq *cq, int size);
+/* The caller frees the structure, once its events are acknowledged. */
+VB_API int vb_cq_destroy(struct vb_cq *cq);
+/* Removes a queue pair's entries. */
+void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num);
+
+/* The program calls these directly, without the lock. */
+int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc);
+int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only);
+
+VB_COLD void vb_cq_overflow(struct vb_cq *cq);
+void vb_cq_notify(struct vb_cq *cq);
+
+/* Returns the entry to fill and publish. There is always one spare, even in a full queue. */
+VB_INLINE struct vb_cqe *vb_cq_next(struct vb_cq *cq)
+{
+	return &cq->entries[cq->head & cq->mask];
+}
+
+VB_INLINE void vb_cq_publish(struct vb_cq *cq, bool solicited)
+{
+	if (vb_unlikely(cq->head - cq->tail == cq->mask || cq->overrun)) {
+		vb_cq_overflow(cq);
+		return;
+	}
+	cq->head++;
+	if (vb_unlikely(cq->arming) && (solicited || cq->arming == VB_ARMED))
+		vb_cq_notify(cq);
+}

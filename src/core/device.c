@@ -1,0 +1,138 @@
+#include "core/device.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/lock.h"
+#include "core/log.h"
+#include "core/process.h"
+
+#define GUID_BASE UINT64_C(0x0276626e61000000) /* locally administered: 02, then "vbna" */
+
+static struct vb_config config;
+static struct vb_device *all_devices;
+
+static const struct ibv_device_attr default_attr = {
+	.fw_ver = "1.0.0",
+	.max_mr_size = UINT64_MAX,
+	.page_size_cap = ~UINT64_C(0xfff),
+	.max_qp = 1 << 16,
+	.max_qp_wr = 1 << 15,
+	.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+			    IBV_DEVICE_RC_RNR_NAK_GEN,
+	.max_sge = VB_MAX_SGE,
+	.max_sge_rd = VB_MAX_SGE,
+	.max_cq = 1 << 16,
+	.max_cqe = (1 << 22) - 1,
+	.max_mr = 1 << 20,
+	.max_pd = 1 << 16,
+	.max_qp_rd_atom = 16,
+	.max_qp_init_rd_atom = 16,
+	.max_res_rd_atom = 1 << 20,
+	.atomic_cap = IBV_ATOMIC_GLOB,
+	.max_ah = 1 << 20,
+	.max_srq = 1 << 16,
+	.max_srq_wr = 1 << 15,
+	.max_srq_sge = VB_MAX_SGE,
+	.max_pkeys = 1,
+	.local_ca_ack_delay = 12,
+	.phys_port_cnt = 1,
+};
+
+static const struct ibv_port_attr default_port = {
+	.state = IBV_PORT_ACTIVE,
+	.max_mtu = IBV_MTU_4096,
+	.active_mtu = IBV_MTU_4096,
+	.gid_tbl_len = 1,
+	.port_cap_flags = IBV_PORT_CM_SUP,
+	.max_msg_sz = 1U << 31,
+	.pkey_tbl_len = 1,
+	.max_vl_num = 1,
+	.active_width = 2,  /* 4X */
+	.active_speed = 32, /* 25 Gb/s a lane */
+	.phys_state = 5,    /* link up */
+	.link_layer = IBV_LINK_LAYER_ETHERNET,
+};
+
+uint64_t vb_device_guid(enum vb_device_kind kind, unsigned int index)
+{
+	return GUID_BASE | kind << 16 | (uint8_t)(index + 1) << 8;
+}
+
+static void describe(struct vb_device *device, unsigned int position)
+{
+	const struct vb_device_config *own = &config.devices[position];
+	struct ibv_device *ibv = &device->ibv;
+
+	device->config = own;
+	device->driver = vb_drivers[own->kind];
+	for (unsigned int i = 0; i < position; i++)
+		device->index += config.devices[i].kind == own->kind;
+	vb_list_init(&device->contexts);
+
+	ibv->node_type = device->driver->node_type;
+	ibv->transport_type = device->driver->transport;
+	(void)snprintf(ibv->name, sizeof(ibv->name), "%s", own->name);
+	(void)snprintf(ibv->dev_name, sizeof(ibv->dev_name), "verbena%u", position);
+	(void)snprintf(ibv->dev_path, sizeof(ibv->dev_path),
+		       "/sys/class/infiniband_verbs/verbena%u", position);
+	(void)snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
+		       own->name);
+
+	device->attr = default_attr;
+	device->attr.vendor_id = config.vendor_id;
+	device->attr.vendor_part_id = config.part_id;
+	device->attr.node_guid = htobe64(vb_device_guid(own->kind, device->index));
+	device->attr.sys_image_guid = device->attr.node_guid;
+	device->port = default_port;
+	device->driver->describe(device);
+}
+
+static int discover(void)
+{
+	char why[400];
+
+	if (!vb_config_load(&config, why, sizeof(why))) {
+		vb_log_error("%s", why);
+		return -EINVAL;
+	}
+	vb_log_set_verbosity(config.verbosity);
+
+	struct vb_device *devices = calloc(config.device_count, sizeof(*devices));
+	int error = devices ? vb_process_watch() : -ENOMEM;
+
+	if (error) {
+		free(devices);
+		return error;
+	}
+	for (unsigned int i = 0; i < config.device_count; i++)
+		describe(&devices[i], i);
+	all_devices = devices;
+	return 0;
+}
+
+int vb_devices(struct vb_device **devices)
+{
+	vb_assert_locked();
+	int error = all_devices ? 0 : discover();
+
+	*devices = all_devices;
+	return error ? error : (int)config.device_count;
+}
+
+const struct vb_config *vb_process_config(void)
+{
+	return &config;
+}
+
+int vb_query_gid(const struct vb_device *device, uint32_t port, uint32_t index,
+		 struct ibv_gid_entry *entry)
+{
+	if (port != VB_PORT || index >= (uint32_t)device->port.gid_tbl_len)
+		return vb_refuse(EINVAL, "%s has no GID %u on port %u", device->ibv.name, index,
+				 port);
+	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = port };
+	return device->driver->query_gid(device, index, entry);
+}

@@ -1,0 +1,57 @@
+/*
+ * The boundary between the rules of the verbs and the moving of bytes.
+ *
+ * A driver takes requests from send.h, and hands what arrives to receive.h and responder.h. Those
+ * check keys, touch the program's memory, complete, flush and explain errors. Any of them may
+ * move the queue pair to the error state, and so call `moved` before it returns.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#include "config/config.h"
+
+struct vb_cm_driver;
+struct vb_device;
+struct vb_qp;
+
+#define VB_BIT(number) (1U << (number))
+
+struct vb_driver {
+	enum ibv_node_type node_type;
+	enum ibv_transport_type transport;
+	unsigned int qp_types; /* a VB_BIT for each ibv_qp_type */
+	unsigned int opcodes;  /* a VB_BIT for each ibv_wr_opcode */
+	size_t qp_size;	       /* of the driver's structure, which starts with a vb_qp */
+	const struct vb_cm_driver *cm;
+
+	/* Adjusts the core's defaults in the device's `attr` and `port`. Opens nothing. */
+	void (*describe)(struct vb_device *device);
+	/* Gives -ENODATA for an empty entry. The index is within the table. */
+	int (*query_gid)(const struct vb_device *device, uint32_t index,
+			 struct ibv_gid_entry *entry);
+
+	/* Around the time in which the device has any context. */
+	int (*open)(struct vb_device *device);
+	void (*close)(struct vb_device *device);
+	/* Optional: the process exits with the device open. */
+	void (*exit)(struct vb_device *device);
+	/* In a forked child, whose descriptors are closed already: drop all state, touch none. */
+	void (*forget)(void);
+
+	/* Sets the queue pair's number. It is back in RESET before it is destroyed. */
+	int (*create_qp)(struct vb_qp *qp);
+	void (*destroy_qp)(struct vb_qp *qp);
+	/* Optional: may refuse an address that the core's checks allow. */
+	int (*check_address)(const struct vb_device *device, const struct ibv_ah_attr *address);
+	/* The state or attributes have changed, by request or by a fault. Nothing is flushed yet.
+	 */
+	void (*moved)(struct vb_qp *qp, enum ibv_qp_state from);
+	/* vb_send_next may have something new. */
+	void (*transmit)(struct vb_qp *qp);
+	/* Optional: a key is gone. Nothing may reach its memory after this returns. */
+	void (*revoke)(struct vb_device *device);
+};
+
+extern const struct vb_driver *const vb_drivers[]; /* by vb_device_kind */

@@ -1,0 +1,339 @@
+#include "core/engine.h"
+
+#include <sched.h>
+
+#include "core/lock.h"
+#include "core/timer.h"
+#include "core/watch.h"
+#include "os/bell.h"
+#include "os/clock.h"
+#include "os/fd.h"
+#include "os/thread.h"
+#include "util/number.h"
+
+/* A quicker tick disturbs the polling program more than it helps. */
+#define TICK VB_MILLISECOND
+#define FULL_SPIN (50 * VB_MICROSECOND)
+#define SPIN_RETRY_EVERY 16
+#define WATCH_EVERY (200 * VB_MICROSECOND)
+#define PASSES_PER_CLOCK 16
+#define EMPTY_POLLS_TO_AWAIT 3
+#define EMPTY_POLLS_PER_YIELD 4096
+
+static struct {
+	struct vb_list sources;
+	enum vb_attention attention;
+	/* The program polled since the engine last looked. The engine looks without the lock. */
+	atomic_bool polled;
+	bool program_woken;
+	unsigned int empty_polls;
+	unsigned int holders;
+	/* Counts stops, so that a thread that is being joined knows it from its successor. */
+	uintptr_t life;
+	bool running;
+	pthread_t thread;
+	int bell, watches;
+	uint64_t sleeps_until; /* zero while the thread is awake or ticking */
+} engine = { .sources = VB_LIST_INIT(engine.sources) };
+
+static uint64_t spin_budget(const struct vb_spin *spin)
+{
+	return FULL_SPIN >> MIN(spin->misses % SPIN_RETRY_EVERY, 5);
+}
+
+bool vb_progress(enum vb_pass pass)
+{
+	bool worked = false;
+
+	vb_assert_locked();
+	vb_list_each(source, &engine.sources, struct vb_source, node)
+		worked |= source->progress(source, pass);
+	return worked;
+}
+
+static void announce(enum vb_attention attention)
+{
+	if (engine.attention == attention)
+		return;
+	engine.attention = attention;
+	vb_list_each(source, &engine.sources, struct vb_source, node)
+		source->attend(source, attention);
+}
+
+static void announce_awaiting(bool awaiting)
+{
+	vb_list_each(source, &engine.sources, struct vb_source, node)
+		source->await(source, awaiting);
+}
+
+/* Returns whether work was found, in which case there may be more that nobody will ring for. */
+static bool announce_sleep(void)
+{
+	vb_program_found(true);
+	announce(VB_ASLEEP);
+	/* Pairs with a peer's fence: either it sees VB_ASLEEP, or this pass sees its work. */
+	atomic_thread_fence(memory_order_seq_cst);
+	return vb_progress(VB_PASS_THOROUGH);
+}
+
+static bool program_polled(void)
+{
+	return atomic_load_explicit(&engine.polled, memory_order_relaxed);
+}
+
+static void set_program_polled(bool polled)
+{
+	atomic_store_explicit(&engine.polled, polled, memory_order_relaxed);
+}
+
+static void let_others_in(void)
+{
+	vb_unlock();
+	vb_lock_politely();
+}
+
+/* Spins while traffic flows, until the program takes over or is about to. */
+static void serve(uintptr_t life, struct vb_spin *spin)
+{
+	uint64_t now = vb_now(), last_work = now, last_watch = now;
+
+	announce(VB_SERVING);
+	while (now - last_work < spin_budget(spin)) {
+		bool worked = false;
+
+		for (int pass = 0; pass < PASSES_PER_CLOCK && !worked; pass++) {
+			worked = vb_progress(VB_PASS_THOROUGH);
+			let_others_in();
+			if (program_polled() || engine.program_woken || engine.life != life)
+				return;
+		}
+		now = vb_now();
+		if (worked) {
+			last_work = now;
+			spin->misses = 0;
+		}
+		vb_timers_run(now);
+		if (now - last_watch > WATCH_EVERY) {
+			vb_watches_run();
+			last_watch = now;
+		}
+	}
+	spin->misses++;
+}
+
+/* Sleeps without the lock. Ticking, it stays away for as long as the program keeps polling. */
+static bool rest(uintptr_t life, bool ticking)
+{
+	struct pollfd wakers[] = { { engine.bell, POLLIN, 0 }, { engine.watches, POLLIN, 0 } };
+	uint64_t deadline = vb_timers_next(), now = vb_now();
+	int ready;
+
+	engine.sleeps_until = ticking ? 0 : deadline;
+	vb_unlock();
+	do {
+		uint64_t span = MIN(deadline - MIN(now, deadline), ticking ? TICK : VB_NEVER);
+		struct timespec timeout = vb_timespec(span);
+
+		if (ticking)
+			set_program_polled(false);
+		ready = ppoll(wakers, vb_count_of(wakers), &timeout, NULL);
+		now = vb_now();
+		deadline = vb_timers_next();
+	} while (ticking && !ready && now < deadline && program_polled());
+	if (wakers[0].revents)
+		vb_bell_clear(wakers[0].fd);
+	vb_lock();
+	if (engine.life != life)
+		return false;
+	engine.sleeps_until = 0;
+	if (wakers[1].revents)
+		vb_watches_run();
+	vb_timers_run(now);
+	return wakers[0].revents;
+}
+
+static void *run(void *argument)
+{
+	uintptr_t life = (uintptr_t)argument;
+	struct vb_spin spin = { 0 };
+
+	vb_thread_ask_for_prompt_wakeups();
+	vb_lock();
+	while (engine.life == life) {
+		bool ticking = program_polled();
+
+		if (ticking)
+			announce(VB_POLLED);
+		if (ticking || !announce_sleep()) {
+			bool rung = rest(life, ticking);
+
+			/* A peer rings a polled process only after waiting for it in vain. */
+			if (rung && engine.attention == VB_POLLED)
+				set_program_polled(false);
+		}
+		if (engine.life != life)
+			break;
+		engine.program_woken = false;
+		if (program_polled())
+			vb_progress(VB_PASS_THOROUGH);
+		else
+			serve(life, &spin);
+	}
+	vb_unlock();
+	return NULL;
+}
+
+void vb_program_polls(void)
+{
+	set_program_polled(true);
+	vb_progress(VB_PASS_PATIENT);
+}
+
+void vb_program_found(bool something)
+{
+	if (something) {
+		if (engine.empty_polls >= EMPTY_POLLS_TO_AWAIT)
+			announce_awaiting(false);
+		engine.empty_polls = 0;
+	} else if (++engine.empty_polls == EMPTY_POLLS_TO_AWAIT) {
+		announce_awaiting(true);
+	} else if (engine.empty_polls % (4 * PASSES_PER_CLOCK) == 0) {
+		if (vb_timers_next() != VB_NEVER)
+			vb_timers_run(vb_now());
+		/* What the program waits for may need this very core. */
+		if (engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
+			vb_unlock();
+			sched_yield();
+			vb_lock();
+		}
+	}
+}
+
+static void hand_back(void)
+{
+	if (announce_sleep() && vb_progress(VB_PASS_THOROUGH))
+		vb_bell_ring(engine.bell);
+}
+
+void vb_program_may_sleep(void)
+{
+	set_program_polled(false);
+	if (engine.attention == VB_POLLED)
+		hand_back();
+}
+
+enum vb_attention vb_linger_begin(void)
+{
+	enum vb_attention before = engine.attention;
+
+	if (before == VB_ASLEEP)
+		announce(VB_POLLED);
+	announce_awaiting(true);
+	return before;
+}
+
+void vb_linger_end(enum vb_attention before)
+{
+	engine.empty_polls = 0;
+	announce_awaiting(false);
+	if (before == VB_ASLEEP)
+		hand_back();
+}
+
+void vb_program_woken(void)
+{
+	engine.program_woken = true;
+}
+
+void vb_program_spins(struct vb_spin *spin, const struct vb_list *list)
+{
+	uint64_t deadline = vb_now() + spin_budget(spin);
+
+	for (unsigned int pass = 1; vb_list_empty(list); pass++) {
+		if (pass % PASSES_PER_CLOCK == 0 && vb_now() > deadline)
+			break;
+		/* The engine may not be ticking, but this thread announces sleep before it goes. */
+		if (engine.attention == VB_ASLEEP)
+			announce(VB_POLLED);
+		vb_program_polls();
+		let_others_in();
+	}
+	spin->misses = vb_list_empty(list) ? spin->misses + 1 : 0;
+	vb_program_may_sleep();
+}
+
+void vb_engine_wake_by(uint64_t deadline)
+{
+	if (deadline < engine.sleeps_until) {
+		engine.sleeps_until = 0;
+		vb_bell_ring(engine.bell);
+	}
+}
+
+int vb_engine_bell(void)
+{
+	return engine.bell;
+}
+
+void vb_source_add(struct vb_source *source)
+{
+	vb_assert_locked();
+	vb_list_append(&engine.sources, &source->node);
+	source->attend(source, engine.attention);
+}
+
+void vb_source_remove(struct vb_source *source)
+{
+	vb_assert_locked();
+	vb_list_remove(&source->node);
+}
+
+int vb_engine_hold(void)
+{
+	vb_assert_locked();
+	if (engine.holders++)
+		return 0;
+	engine.bell = vb_bell_open();
+	engine.watches = vb_watches_open();
+	int error = MIN(engine.bell, engine.watches);
+
+	if (error >= 0)
+		error = vb_thread_start(&engine.thread, "verbena", run, (void *)engine.life);
+	engine.running = !error;
+	if (error)
+		vb_engine_release();
+	return error;
+}
+
+void vb_engine_stop_thread(void)
+{
+	pthread_t thread = engine.thread;
+
+	if (!engine.running)
+		return;
+	engine.running = false;
+	engine.life++;
+	engine.sleeps_until = 0;
+	vb_bell_ring(engine.bell);
+	vb_unlock();
+	pthread_join(thread, NULL);
+	vb_lock();
+}
+
+void vb_engine_release(void)
+{
+	int bell = engine.bell, watches = engine.watches;
+
+	vb_assert_locked();
+	if (--engine.holders)
+		return;
+	vb_engine_stop_thread();
+	vb_fd_close(bell);
+	vb_fd_close(watches);
+}
+
+void vb_engine_forget(void)
+{
+	engine = (typeof(engine)){ .sources = VB_LIST_INIT(engine.sources) };
+	vb_timers_forget();
+}

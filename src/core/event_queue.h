@@ -1,0 +1,24 @@
+/* A queue of events behind a descriptor that is readable while the queue has any. */
+#pragma once
+
+#include "core/engine.h"
+#include "util/list.h"
+
+struct vb_event_queue {
+	struct vb_list events;
+	int fd;
+	bool rung;
+	unsigned int spinners;
+	struct vb_spin spin;
+};
+
+int vb_event_queue_open(struct vb_event_queue *queue);
+void vb_event_queue_close(struct vb_event_queue *queue);
+void vb_event_queue_push(struct vb_event_queue *queue, struct vb_list *event);
+/* Does nothing to an event that is not queued. */
+void vb_event_queue_remove(struct vb_event_queue *queue, struct vb_list *event);
+/*
+ * Waits for an event as read(2) would, and leaves it first in the queue for the caller to remove.
+ * Call it between vb_enter and vb_leave; it leaves while blocked, and may be cancelled then.
+ */
+int vb_event_queue_wait(struct vb_event_queue *queue);

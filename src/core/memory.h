@@ -1,0 +1,134 @@
+/* Protection domains, regions and their keys: the only way to the program's memory. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "core/device.h"
+#include "os/guard.h"
+#include "util/number.h"
+
+struct vb_pd {
+	struct ibv_pd ibv;
+	struct vb_object object;
+};
+
+/* What a key opens. */
+struct vb_region {
+	uint32_t key;
+	unsigned int access;
+	const struct vb_pd *pd;
+	uint64_t iova, length;
+	char *memory;
+};
+
+struct vb_mr {
+	struct ibv_mr ibv;
+	struct vb_region region;
+	struct vb_object object;
+};
+
+/* One access by one key. */
+struct vb_access {
+	uint64_t address;
+	uint64_t length;
+	uint32_t key;
+	unsigned int right; /* an ibv_access_flags bit; none to read locally */
+};
+
+/* Why an access is refused. */
+enum vb_denial {
+	VB_DENIED_KEY,
+	VB_DENIED_PD,
+	VB_DENIED_RIGHT,
+	VB_DENIED_RANGE,
+	VB_DENIED_UNMAPPED,
+};
+
+#define VB_CAUSE_MAX 200
+
+/* A key is 24 random bits that pick its slot, then 8 more. Keys are drawn until a slot is free. */
+extern struct vb_key_table {
+	struct vb_region **slots;
+	uint32_t mask;
+} vb_keys __attribute__((visibility("hidden")));
+
+int vb_key_add(struct vb_region *region);
+void vb_key_remove(const struct vb_region *region);
+void vb_keys_forget(void);
+
+static inline struct vb_pd *vb_pd_of(struct ibv_pd *pd)
+{
+	return vb_container_of(pd, struct vb_pd, ibv);
+}
+
+VB_API int vb_pd_create(struct vb_context *context, struct vb_pd **created);
+VB_API int vb_pd_destroy(struct vb_pd *pd);
+VB_API int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova,
+			unsigned int access, struct vb_mr **created);
+VB_API int vb_mr_destroy(struct vb_mr *mr);
+
+VB_INLINE const struct vb_region *vb_region_find(uint32_t key)
+{
+	const struct vb_region *region = vb_keys.slots[(key >> 8) & vb_keys.mask];
+
+	return region && region->key == key ? region : NULL;
+}
+
+/* Returns the memory, or NULL if the access is refused. */
+VB_INLINE char *vb_access_resolve(const struct vb_pd *pd, struct vb_access access)
+{
+	const struct vb_region *region = vb_region_find(access.key);
+
+	if (vb_unlikely(
+		    !region || region->pd != pd || (access.right & ~region->access) ||
+		    !vb_range_holds(region->iova, region->length, access.address, access.length)))
+		return NULL;
+	return region->memory + (access.address - region->iova);
+}
+
+const char *vb_right_name(unsigned int right);
+/* For an access that has just failed: says why, in words too. */
+enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access,
+				 char cause[VB_CAUSE_MAX]);
+
+/* A work request's buffers, seen as one run of bytes. The caller keeps within its length. */
+struct vb_buffers {
+	const struct vb_pd *pd;
+	const struct ibv_sge *sge;
+};
+
+VB_INLINE struct vb_access vb_access_of(const struct ibv_sge *sge, unsigned int right)
+{
+	return (struct vb_access){ sge->addr, sge->length, sge->lkey, right };
+}
+
+/*
+ * Copies out of the buffers, or into them if `right` is IBV_ACCESS_LOCAL_WRITE.
+ * Returns NULL, or the entry that failed.
+ */
+VB_INLINE const struct ibv_sge *vb_buffers_copy(struct vb_buffers buffers, unsigned int right,
+						uint32_t offset, char *bytes, uint32_t size)
+{
+	for (const struct ibv_sge *sge = buffers.sge; size; sge++) {
+		if (offset >= sge->length) {
+			offset -= sge->length;
+			continue;
+		}
+		uint32_t piece = MIN(size, sge->length - offset);
+		char *memory = vb_access_resolve(buffers.pd, vb_access_of(sge, right));
+
+		if (vb_unlikely(!memory ||
+				!(right ? vb_guarded_copy(memory + offset, bytes, piece)
+					: vb_guarded_copy(bytes, memory + offset, piece))))
+			return sge;
+		bytes += piece;
+		size -= piece;
+		offset = 0;
+	}
+	return NULL;
+}
+
+/* Lists the memory for a system call, in at most VB_MAX_SGE pieces. Returns as above. */
+const struct ibv_sge *vb_buffers_list(struct vb_buffers buffers, unsigned int right,
+				      uint32_t offset, uint32_t size, struct iovec *pieces,
+				      size_t *count);

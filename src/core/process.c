@@ -1,0 +1,121 @@
+#include "core/process.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/device.h"
+#include "core/lock.h"
+#include "core/log.h"
+#include "core/memory.h"
+#include "os/fd.h"
+
+struct abandoned {
+	struct abandoned *next;
+	void *state;
+};
+
+static struct abandoned *abandoned __attribute__((used));
+static bool watching;
+
+void vb_process_abandon(void *state)
+{
+	struct abandoned *entry = malloc(sizeof(*entry));
+
+	if (entry) {
+		*entry = (struct abandoned){ abandoned, state };
+		abandoned = entry;
+	}
+}
+
+static int refuse_inherited(void)
+{
+	vb_log_error("a forked child used its parent's queue; it must open the device afresh");
+	return EIO;
+}
+
+static int refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	(void)qp;
+	*bad = wr;
+	return refuse_inherited();
+}
+
+static int refuse_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	(void)qp;
+	*bad = wr;
+	return refuse_inherited();
+}
+
+static int refuse_shared(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	(void)srq;
+	return refuse_receive(NULL, wr, bad);
+}
+
+static int refuse_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	(void)cq, (void)count, (void)wc;
+	return -refuse_inherited();
+}
+
+static int refuse_notify(struct ibv_cq *cq, int solicited_only)
+{
+	(void)cq, (void)solicited_only;
+	return refuse_inherited();
+}
+
+/* Swapping the table keeps a test for inherited objects out of the data path. */
+static void disown(struct vb_context *context)
+{
+	struct ibv_context_ops *ops = &context->verbs.context.ops;
+
+	context->inherited = true;
+	ops->post_send = refuse_send;
+	ops->post_recv = refuse_receive;
+	ops->post_srq_recv = refuse_shared;
+	ops->poll_cq = refuse_poll;
+	ops->req_notify_cq = refuse_notify;
+	vb_list_remove(&context->node);
+	vb_process_abandon(context);
+}
+
+static void become_child(void)
+{
+	struct vb_device *devices;
+	int count = vb_devices(&devices);
+
+	vb_fd_close_all();
+	for (int i = 0; i < count; i++) {
+		vb_list_each(context, &devices[i].contexts, struct vb_context, node)
+			disown(context);
+		devices[i].driver->forget();
+	}
+	vb_keys_forget();
+	vb_engine_forget();
+	vb_process_lock.waiters = 0;
+	vb_leave();
+}
+
+int vb_process_watch(void)
+{
+	watching = true;
+	return -pthread_atfork(vb_enter, vb_leave, become_child);
+}
+
+__attribute__((destructor)) static void before_exit(void)
+{
+	struct vb_device *devices;
+
+	/* A signal handler may call exit from the middle of a verb. */
+	if (!watching || vb_lock_is_mine())
+		return;
+	vb_enter();
+	for (int i = 0, count = vb_devices(&devices); i < count; i++)
+		if (!vb_list_empty(&devices[i].contexts) && devices[i].driver->exit)
+			devices[i].driver->exit(&devices[i]);
+	/* Valgrind reports the memory of a thread that is still running as lost. */
+	vb_engine_stop_thread();
+	vb_leave();
+}

@@ -1,0 +1,308 @@
+#include "core/qp.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/lock.h"
+#include "core/log.h"
+#include "core/receive.h"
+#include "core/send.h"
+#include "os/clock.h"
+
+#define SENDS (VB_BIT(IBV_WR_SEND) | VB_BIT(IBV_WR_SEND_WITH_IMM))
+#define WRITES (VB_BIT(IBV_WR_RDMA_WRITE) | VB_BIT(IBV_WR_RDMA_WRITE_WITH_IMM))
+
+static unsigned int opcodes_of(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_UD)
+		return SENDS;
+	return type == IBV_QPT_UC ? SENDS | WRITES : ~0U;
+}
+
+int vb_work_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max_sge,
+		       size_t slot_size)
+{
+	uint32_t slots = vb_round_to_power_of_two(depth);
+
+	*queue = (struct vb_work_queue){
+		.stride = (uint32_t)roundup(slot_size, sizeof(uint64_t)),
+		.mask = slots - 1,
+		.depth = depth,
+		.max_sge = max_sge,
+	};
+	queue->slots = reallocarray(NULL, slots, queue->stride);
+	return queue->slots ? 0 : -ENOMEM;
+}
+
+static int check_capacity(const struct vb_device *device, const struct ibv_qp_init_attr_ex *init)
+{
+	const struct ibv_qp_cap *cap = &init->cap;
+	const struct {
+		const char *name;
+		uint32_t asked;
+		int most;
+	} limits[] = {
+		{ "max_send_wr", cap->max_send_wr, device->attr.max_qp_wr },
+		{ "max_send_sge", cap->max_send_sge, device->attr.max_sge },
+		{ "max_recv_wr", init->srq ? 0 : cap->max_recv_wr, device->attr.max_qp_wr },
+		{ "max_recv_sge", init->srq ? 0 : cap->max_recv_sge, device->attr.max_sge },
+		{ "max_inline_data", cap->max_inline_data, VB_MAX_INLINE },
+	};
+
+	for (size_t i = 0; i < vb_count_of(limits); i++)
+		if (limits[i].asked > (uint32_t)limits[i].most)
+			return vb_refuse(EINVAL, "%s %u is above the device's %d", limits[i].name,
+					 limits[i].asked, limits[i].most);
+	return 0;
+}
+
+static int check_init(struct vb_context *context, const struct ibv_qp_init_attr_ex *init)
+{
+	const struct ibv_context *owner = &context->verbs.context;
+	const struct vb_device *device = context->device;
+
+	if (init->qp_type < IBV_QPT_RC ||
+	    (init->qp_type > IBV_QPT_XRC_RECV && init->qp_type != IBV_QPT_DRIVER))
+		return vb_refuse(EINVAL, "%d is not a QP type", init->qp_type);
+	if (init->qp_type == IBV_QPT_DRIVER || !(device->driver->qp_types & VB_BIT(init->qp_type)))
+		return vb_refuse(EOPNOTSUPP, "%s has no QP type %d", device->ibv.name,
+				 init->qp_type);
+	if (init->comp_mask & ~(uint32_t)IBV_QP_INIT_ATTR_PD)
+		return vb_refuse(EOPNOTSUPP, "QP comp_mask %#x is not supported", init->comp_mask);
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || !init->send_cq ||
+	    !init->recv_cq)
+		return vb_refuse(EINVAL, "a QP needs a PD, a send CQ and a receive CQ");
+	if (init->pd->context != owner || init->send_cq->context != owner ||
+	    init->recv_cq->context != owner || (init->srq && init->srq->context != owner))
+		return vb_refuse(EINVAL, "a QP's PD, CQs and SRQ must share its context");
+	int error = check_capacity(device, init);
+
+	return error ? error : vb_object_admit(context, VB_QP);
+}
+
+static int allocate_queues(struct vb_qp *qp, const struct ibv_qp_cap *cap)
+{
+	size_t payload = MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
+	int error = vb_work_queue_init(&qp->sq, cap->max_send_wr, cap->max_send_sge,
+				       sizeof(struct vb_send) + payload);
+
+	if (error)
+		return error;
+	if (qp->ibv.qp_type == IBV_QPT_RC) {
+		qp->reply_mask =
+			vb_round_to_power_of_two((uint32_t)qp->device->attr.max_qp_rd_atom) - 1;
+		qp->replies = reallocarray(NULL, qp->reply_mask + 1, sizeof(*qp->replies));
+		if (!qp->replies)
+			return -ENOMEM;
+	}
+	if (!qp->srq)
+		return vb_receive_queue_init(&qp->own_rq, cap->max_recv_wr, cap->max_recv_sge);
+	qp->shared_copy = malloc(qp->srq->rq.stride);
+	return qp->shared_copy ? 0 : -ENOMEM;
+}
+
+static void free_queues(struct vb_qp *qp)
+{
+	free(qp->sq.slots);
+	free(qp->own_rq.slots);
+	free(qp->shared_copy);
+	free(qp->replies);
+}
+
+static void count_uses(struct vb_qp *qp, int change)
+{
+	qp->pd->object.users += (unsigned int)change;
+	qp->send_cq->object.users += (unsigned int)change;
+	qp->recv_cq->object.users += (unsigned int)change;
+	if (qp->srq)
+		qp->srq->object.users += (unsigned int)change;
+}
+
+static void discard_qp(struct vb_object *object)
+{
+	struct vb_qp *qp = vb_container_of(object, struct vb_qp, object);
+
+	vb_qp_destroy(qp);
+	free(qp);
+}
+
+static struct ibv_qp_cap grant(const struct ibv_qp_init_attr_ex *init)
+{
+	struct ibv_qp_cap cap = init->cap;
+
+	cap.max_send_sge = MAX(cap.max_send_sge, 1);
+	cap.max_recv_sge = init->srq ? 0 : MAX(cap.max_recv_sge, 1);
+	cap.max_recv_wr = init->srq ? 0 : cap.max_recv_wr;
+	/* Inline data takes the place of the scatter list, so that much is free. */
+	cap.max_inline_data =
+		MAX(cap.max_inline_data, cap.max_send_sge * (uint32_t)sizeof(struct ibv_sge));
+	return cap;
+}
+
+int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
+		 struct vb_qp **created)
+{
+	const struct vb_driver *driver = context->device->driver;
+	int error = check_init(context, init);
+	struct vb_qp *qp = error ? NULL : calloc(1, driver->qp_size);
+
+	if (!qp)
+		return error ? error : -ENOMEM;
+	qp->ibv = (struct ibv_qp){
+		.context = &context->verbs.context,
+		.qp_context = init->qp_context,
+		.pd = init->pd,
+		.send_cq = init->send_cq,
+		.recv_cq = init->recv_cq,
+		.srq = init->srq,
+		.qp_type = init->qp_type,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.cond = PTHREAD_COND_INITIALIZER,
+	};
+	qp->driver = driver;
+	qp->device = context->device;
+	qp->pd = vb_pd_of(init->pd);
+	qp->send_cq = vb_cq_of(init->send_cq);
+	qp->recv_cq = vb_cq_of(init->recv_cq);
+	qp->srq = init->srq ? vb_srq_of(init->srq) : NULL;
+	qp->opcodes = driver->opcodes & opcodes_of(init->qp_type);
+	qp->max_message = init->qp_type == IBV_QPT_UD ? vb_mtu_bytes(qp->device->port.active_mtu)
+						      : qp->device->port.max_msg_sz;
+	qp->always_signal = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
+	qp->attr.cap = grant(init);
+
+	error = allocate_queues(qp, &qp->attr.cap);
+	if (!error)
+		error = driver->create_qp(qp);
+	if (error) {
+		free_queues(qp);
+		free(qp);
+		return error;
+	}
+	qp->ibv.handle = vb_object_add(context, &qp->object, VB_QP, discard_qp);
+	count_uses(qp, 1);
+	init->cap = qp->attr.cap;
+	*created = qp;
+	return 0;
+}
+
+int vb_qp_destroy(struct vb_qp *qp)
+{
+	/* What a card would have taken in by now still arrives. */
+	vb_progress(VB_PASS_THOROUGH);
+	int error = vb_object_remove(vb_context_of(qp->ibv.context), &qp->object);
+
+	if (error)
+		return error;
+	vb_qp_move(qp, IBV_QPS_RESET);
+	qp->driver->destroy_qp(qp);
+	count_uses(qp, -1);
+	free_queues(qp);
+	return 0;
+}
+
+int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+{
+	vb_progress(VB_PASS_THOROUGH);
+	*attr = qp->attr;
+	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
+	attr->sq_draining = qp->state == IBV_QPS_SQD && qp->sq.done != qp->drain_to;
+	*init = (struct ibv_qp_init_attr){
+		.qp_context = qp->ibv.qp_context,
+		.send_cq = qp->ibv.send_cq,
+		.recv_cq = qp->ibv.recv_cq,
+		.srq = qp->ibv.srq,
+		.cap = qp->attr.cap,
+		.qp_type = qp->ibv.qp_type,
+		.sq_sig_all = qp->always_signal != 0,
+	};
+	return 0;
+}
+
+static void reset(struct vb_qp *qp)
+{
+	vb_cq_purge(qp->send_cq, qp->ibv.qp_num);
+	vb_cq_purge(qp->recv_cq, qp->ibv.qp_num);
+	if (qp->srq && qp->receiving)
+		qp->srq->rq.freed++;
+	qp->sq.posted = qp->sq.done = qp->sq.freed = qp->sent = qp->reported = qp->reads_sent = 0;
+	qp->own_rq.posted = qp->own_rq.done = qp->own_rq.freed = 0;
+	qp->receiving = NULL;
+	qp->replies_done = qp->replies_accepted = 0;
+	qp->heard_in_rtr = false;
+	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
+	qp->fault = VB_NO_FAULT;
+	qp->cause[0] = '\0';
+}
+
+void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state)
+{
+	enum ibv_qp_state from = qp->state;
+
+	vb_assert_locked();
+	qp->state = state;
+	if (from != state)
+		vb_log_debug("%s: QP %#x goes from %s to %s", qp->device->ibv.name, qp->ibv.qp_num,
+			     vb_qp_state_name(from), vb_qp_state_name(state));
+	qp->driver->moved(qp, from);
+
+	if (state == IBV_QPS_RESET) {
+		reset(qp);
+	} else if (state == IBV_QPS_SQE) {
+		vb_send_flush(qp);
+	} else if (state == IBV_QPS_ERR) {
+		qp->replies_done = qp->replies_accepted;
+		vb_send_flush(qp);
+		vb_receive_flush(qp);
+		if (qp->srq && from != IBV_QPS_ERR)
+			vb_qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+	}
+}
+
+void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event)
+{
+	vb_async_raise(vb_context_of(qp->ibv.context), &qp->object,
+		       (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = event });
+}
+
+void vb_qp_report(const struct vb_qp *qp, const char *heading)
+{
+	vb_log_error("%s: QP %#x: %s: %s", qp->device->ibv.name, qp->ibv.qp_num, heading,
+		     qp->cause);
+}
+
+void vb_qp_fail(struct vb_qp *qp, enum ibv_event_type event, const char *format, ...)
+{
+	va_list arguments;
+
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	va_start(arguments, format);
+	(void)vsnprintf(qp->cause, sizeof(qp->cause), format, arguments);
+	va_end(arguments);
+	vb_qp_report(qp, event == IBV_EVENT_QP_FATAL ? "failed" : "refused its peer's request");
+	vb_qp_raise(qp, event);
+	vb_qp_move(qp, IBV_QPS_ERR);
+}
+
+const char *vb_qp_state_name(enum ibv_qp_state state)
+{
+	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
+
+	return (size_t)state < vb_count_of(names) ? names[state] : "an unknown state";
+}
+
+uint64_t vb_qp_ack_timeout(const struct vb_qp *qp)
+{
+	return qp->attr.timeout ? UINT64_C(4096) << qp->attr.timeout : VB_NEVER;
+}
+
+/* 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; zero is the longest. */
+uint64_t vb_rnr_delay(uint8_t code)
+{
+	unsigned int step = code % 32 ? code % 32 : 32;
+
+	return (step % 2 && step > 1 ? 15 : 10) * VB_MICROSECOND << (step / 2);
+}

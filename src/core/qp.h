@@ -1,0 +1,118 @@
+/* Queue pairs: their queues, states and attributes. */
+#pragma once
+
+#include "core/cq.h"
+#include "core/fault.h"
+#include "core/memory.h"
+
+/* A ring of requests. The counters run freely: freed <= done <= posted. */
+struct vb_work_queue {
+	char *slots;
+	uint32_t stride, mask;
+	uint32_t depth, max_sge;
+	uint32_t posted; /* by the program */
+	uint32_t done;	 /* sends that have completed; receives that were claimed */
+	uint32_t freed;	 /* given back by polling */
+};
+
+/* A Read or atomic that the responder has accepted and not yet answered in full. */
+struct vb_reply {
+	struct vb_access source; /* for a Read */
+	uint64_t original;	 /* for an atomic */
+	bool atomic;
+	uint32_t sent; /* this and the rest are the driver's */
+	uint32_t tag;
+	uint64_t sink;
+};
+
+struct vb_qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+		void *room_for_newer_calls[64];
+	};
+	const struct vb_driver *driver;
+	struct vb_pd *pd;
+	struct vb_cq *send_cq, *recv_cq;
+	enum ibv_qp_state state; /* ibv.state is only what the program last set or asked */
+
+	struct vb_work_queue sq;
+	uint32_t sent;	     /* requests that the driver has taken: sq.done <= sent <= sq.posted */
+	uint32_t reported;   /* requests that a completion has covered */
+	uint32_t drain_to;   /* in SQD, where sending stops */
+	uint32_t reads_sent; /* Reads and atomics between sq.done and sent */
+	uint32_t opcodes, max_message;
+	unsigned int always_signal; /* IBV_SEND_SIGNALED or nothing */
+
+	struct vb_work_queue own_rq;
+	struct vb_srq *srq;
+	const struct vb_receive *receiving; /* claimed by the message that is arriving */
+	struct vb_receive *shared_copy;
+	bool heard_in_rtr;
+
+	struct vb_reply *replies;
+	uint32_t reply_mask, replies_accepted, replies_done;
+
+	struct ibv_qp_attr attr;
+	struct vb_device *device;
+	struct vb_object object;
+	enum vb_fault fault; /* if it is in error as a responder; set before `moved` is called */
+	char cause[VB_CAUSE_MAX]; /* of the fault that put it into error */
+};
+
+static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
+{
+	return vb_container_of(qp, struct vb_qp, ibv);
+}
+
+static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
+
+/* Writes back what it granted. */
+VB_API int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
+			struct vb_qp **created);
+/* The caller frees the structure, once its events are acknowledged. */
+VB_API int vb_qp_destroy(struct vb_qp *qp);
+/* Changes nothing unless it succeeds. */
+VB_API int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+VB_API int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+
+/* Enters a state without any check, tells the driver, and flushes or empties the queues. */
+void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state);
+void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event);
+/* Prints `cause` under a heading such as the completion status. */
+void vb_qp_report(const struct vb_qp *qp, const char *heading);
+/* For a fault that belongs to no work request: reports it, raises `event` and moves to ERR. */
+VB_COLD VB_PRINTF(3) void vb_qp_fail(struct vb_qp *qp, enum ibv_event_type event,
+				     const char *format, ...);
+const char *vb_qp_state_name(enum ibv_qp_state state);
+
+/* How long the requester waits for an acknowledgement, and after an RNR NAK with this code. */
+uint64_t vb_qp_ack_timeout(const struct vb_qp *qp);
+uint64_t vb_rnr_delay(uint8_t code);
+#define VB_RNR_RETRY_FOREVER 7
+
+int vb_work_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max_sge,
+		       size_t slot_size);
+
+VB_INLINE void *vb_work_queue_slot(const struct vb_work_queue *queue, uint32_t index)
+{
+	return queue->slots + (size_t)(index & queue->mask) * queue->stride;
+}
+
+/* Copies a scatter list into a slot, and returns its length in bytes. */
+VB_INLINE uint64_t vb_sges_copy(struct ibv_sge *to, const struct ibv_sge *from, int count)
+{
+	uint64_t length = 0;
+
+	for (int i = 0; i < count; i++) {
+		/* Field by field: a wide load stalls behind the program's narrow stores. */
+		const volatile struct ibv_sge *sge = &from[i];
+
+		to[i] = (struct ibv_sge){ sge->addr, sge->length, sge->lkey };
+		length += to[i].length;
+	}
+	return length;
+}

@@ -1,0 +1,146 @@
+#include "core/responder.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/log.h"
+
+static const struct {
+	enum ibv_wc_status status;
+	const char *text;
+} faults[VB_FAULTS] = {
+	[VB_FAULT_NO_RECEIVE] = { IBV_WC_RNR_RETRY_EXC_ERR, "no receive is posted" },
+	[VB_FAULT_KEY] = { IBV_WC_REM_ACCESS_ERR, "the rkey is not registered" },
+	[VB_FAULT_PD] = { IBV_WC_REM_ACCESS_ERR, "the rkey belongs to another protection domain" },
+	[VB_FAULT_RIGHT] = { IBV_WC_REM_ACCESS_ERR, "the rkey lacks the access right" },
+	[VB_FAULT_RANGE] = { IBV_WC_REM_ACCESS_ERR, "the rkey does not cover the range" },
+	[VB_FAULT_UNMAPPED] = { IBV_WC_REM_ACCESS_ERR, "the memory was unmapped while registered" },
+	[VB_FAULT_NOT_ENABLED] = { IBV_WC_REM_INV_REQ_ERR,
+				   "qp_access_flags forbids the operation" },
+	[VB_FAULT_MISALIGNED] = { IBV_WC_REM_INV_REQ_ERR, "the address is not aligned to 8 bytes" },
+	[VB_FAULT_TOO_MANY_READS] = { IBV_WC_REM_INV_REQ_ERR, "max_dest_rd_atomic is exceeded" },
+	[VB_FAULT_TOO_LONG] = { IBV_WC_REM_INV_REQ_ERR, "the receive buffer is too short" },
+	[VB_FAULT_MALFORMED] = { IBV_WC_REM_INV_REQ_ERR,
+				 "the request is malformed, as when the path MTUs differ" },
+	[VB_FAULT_RECEIVE_BUFFER] = { IBV_WC_REM_OP_ERR, "the receive buffer cannot be written" },
+};
+
+enum ibv_wc_status vb_fault_status(enum vb_fault fault)
+{
+	return faults[fault].status;
+}
+
+const char *vb_fault_text(enum vb_fault fault)
+{
+	return faults[fault].text;
+}
+
+void vb_responder_first_heard(struct vb_qp *qp)
+{
+	if (!qp->heard_in_rtr && qp->ibv.qp_type != IBV_QPT_UD)
+		vb_qp_raise(qp, IBV_EVENT_COMM_EST);
+	qp->heard_in_rtr = true;
+}
+
+enum vb_fault vb_responder_refuse(struct vb_qp *qp, enum vb_fault fault, const char *format, ...)
+{
+	bool access = vb_fault_status(fault) == IBV_WC_REM_ACCESS_ERR;
+	char cause[VB_CAUSE_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	if (qp->ibv.qp_type != IBV_QPT_RC) {
+		vb_log_debug("%s: QP %#x drops a request: %s", qp->device->ibv.name, qp->ibv.qp_num,
+			     cause);
+		return fault;
+	}
+	qp->fault = fault;
+	vb_qp_fail(qp, access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR, "%s", cause);
+	return fault;
+}
+
+enum vb_fault vb_responder_deny(struct vb_qp *qp, struct vb_access access)
+{
+	char cause[VB_CAUSE_MAX];
+
+	if (!(qp->attr.qp_access_flags & access.right))
+		return vb_responder_refuse(qp, VB_FAULT_NOT_ENABLED, "qp_access_flags lacks %s",
+					   vb_right_name(access.right));
+	enum vb_denial denial = vb_access_explain(qp->pd, access, cause);
+
+	return vb_responder_refuse(qp, (enum vb_fault)(VB_FAULT_KEY + (int)denial), "%s", cause);
+}
+
+static enum vb_fault check_room_for_reply(struct vb_qp *qp)
+{
+	if (qp->replies_accepted - qp->replies_done < qp->attr.max_dest_rd_atomic)
+		return VB_NO_FAULT;
+	return vb_responder_refuse(
+		qp, VB_FAULT_TOO_MANY_READS,
+		"more reads and atomics are outstanding than max_dest_rd_atomic %u",
+		qp->attr.max_dest_rd_atomic);
+}
+
+static struct vb_reply *queue_reply(struct vb_qp *qp, struct vb_reply reply)
+{
+	struct vb_reply *slot = &qp->replies[qp->replies_accepted++ & qp->reply_mask];
+
+	*slot = reply;
+	return slot;
+}
+
+enum vb_fault vb_responder_accept_read(struct vb_qp *qp, struct vb_access source,
+				       struct vb_reply **reply)
+{
+	if (!(qp->attr.qp_access_flags & source.right))
+		return vb_responder_deny(qp, source);
+	enum vb_fault fault = check_room_for_reply(qp);
+
+	if (!fault)
+		*reply = queue_reply(qp, (struct vb_reply){ .source = source });
+	return fault;
+}
+
+enum vb_fault vb_responder_read(struct vb_qp *qp, struct vb_access source, uint32_t offset,
+				void *to, uint32_t size)
+{
+	const char *memory = vb_responder_resolve(qp, source);
+
+	if (!source.length || (memory && vb_guarded_copy(to, memory + offset, size)))
+		return VB_NO_FAULT;
+	return vb_responder_deny(qp, source);
+}
+
+static bool apply(const struct vb_atomic *atomic, uint64_t *word, uint64_t *original)
+{
+	if (atomic->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return vb_guarded_fetch_add(word, atomic->compare_add, original);
+	return vb_guarded_compare_swap(word, atomic->compare_add, atomic->swap, original);
+}
+
+enum vb_fault vb_responder_atomic(struct vb_qp *qp, const struct vb_atomic *atomic,
+				  struct vb_reply **reply)
+{
+	struct vb_access target = { atomic->address, sizeof(uint64_t), atomic->key,
+				    IBV_ACCESS_REMOTE_ATOMIC };
+	void *word = vb_responder_resolve(qp, target);
+	uint64_t original;
+
+	if ((atomic->address | (uintptr_t)word) % sizeof(uint64_t))
+		return vb_responder_refuse(qp, VB_FAULT_MISALIGNED,
+					   "an atomic at %#" PRIx64 " is not aligned to 8 bytes",
+					   atomic->address);
+	if (!word)
+		return vb_responder_deny(qp, target);
+	enum vb_fault fault = check_room_for_reply(qp);
+
+	if (fault)
+		return fault;
+	if (!apply(atomic, word, &original))
+		return vb_responder_deny(qp, target);
+	*reply = queue_reply(qp, (struct vb_reply){ target, original, .atomic = true });
+	return VB_NO_FAULT;
+}

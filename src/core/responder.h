@@ -1,0 +1,71 @@
+/* What a queue pair does for its peer: Writes, Reads and atomics, checked as a card checks them. */
+#pragma once
+
+#include "core/fault.h"
+#include "core/qp.h"
+
+VB_COLD void vb_responder_first_heard(struct vb_qp *qp);
+
+/* Whether the state lets a request in. Call it for a request that is otherwise acceptable. */
+VB_INLINE bool vb_responder_admits(struct vb_qp *qp)
+{
+	if (vb_unlikely(qp->state == IBV_QPS_RTR))
+		vb_responder_first_heard(qp);
+	return qp->state >= IBV_QPS_RTR && qp->state < IBV_QPS_ERR;
+}
+
+/* Refuses a request. Only a reliable queue pair goes into error for that. Returns `fault`. */
+VB_COLD VB_PRINTF(3) enum vb_fault
+	vb_responder_refuse(struct vb_qp *qp, enum vb_fault fault, const char *format, ...);
+/* For an access that has just failed, in vb_responder_resolve or in the copy. */
+VB_COLD enum vb_fault vb_responder_deny(struct vb_qp *qp, struct vb_access access);
+
+/* Returns the memory, or NULL if the access is refused. */
+VB_INLINE char *vb_responder_resolve(const struct vb_qp *qp, struct vb_access access)
+{
+	return vb_likely(qp->attr.qp_access_flags & access.right)
+		       ? vb_access_resolve(qp->pd, access)
+		       : NULL;
+}
+
+/* Places part of a Write. The whole of `target` is checked, unless it is empty. */
+VB_INLINE enum vb_fault vb_responder_write(struct vb_qp *qp, struct vb_access target,
+					   uint32_t offset, const void *from, uint32_t size)
+{
+	char *memory = vb_responder_resolve(qp, target);
+
+	if (vb_likely(memory && vb_guarded_copy_in_order(memory + offset, from, size)))
+		return VB_NO_FAULT;
+	if (!target.length && (qp->attr.qp_access_flags & target.right))
+		return VB_NO_FAULT;
+	return vb_responder_deny(qp, target);
+}
+
+/* Queues the answer to a Read. Its key is checked in turn, by vb_responder_read. */
+enum vb_fault vb_responder_accept_read(struct vb_qp *qp, struct vb_access source,
+				       struct vb_reply **reply);
+enum vb_fault vb_responder_read(struct vb_qp *qp, struct vb_access source, uint32_t offset,
+				void *to, uint32_t size);
+
+struct vb_atomic {
+	enum ibv_wr_opcode opcode;
+	uint32_t key;
+	uint64_t address;
+	uint64_t compare_add, swap;
+};
+
+/* Carries out an atomic, and queues its answer. */
+enum vb_fault vb_responder_atomic(struct vb_qp *qp, const struct vb_atomic *atomic,
+				  struct vb_reply **reply);
+
+/* The oldest answer that is owed. The driver counts `replies_done` up when it has sent it. */
+VB_INLINE struct vb_reply *vb_responder_next_reply(const struct vb_qp *qp)
+{
+	return qp->replies_done == qp->replies_accepted
+		       ? NULL
+		       : &qp->replies[qp->replies_done & qp->reply_mask];
+}
+
+/* For the requester: the status of a request that met this fault, and the reason in words. */
+enum ibv_wc_status vb_fault_status(enum vb_fault fault);
+const char *vb_fault_text(enum vb_fault fault);

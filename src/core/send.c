@@ -1,0 +1,304 @@
+#include "core/send.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/ah.h"
+#include "core/lock.h"
+#include "core/log.h"
+#include "core/responder.h"
+
+#define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
+#define CONTROLLED_QKEY 0x80000000U
+
+static const struct {
+	const char *name;
+	enum ibv_wc_opcode completes_as;
+} operations[] = {
+	[IBV_WR_RDMA_WRITE] = { "write", IBV_WC_RDMA_WRITE },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { "write with immediate", IBV_WC_RDMA_WRITE },
+	[IBV_WR_SEND] = { "send", IBV_WC_SEND },
+	[IBV_WR_SEND_WITH_IMM] = { "send with immediate", IBV_WC_SEND },
+	[IBV_WR_RDMA_READ] = { "read", IBV_WC_RDMA_READ },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare and swap", IBV_WC_COMP_SWAP },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { "fetch and add", IBV_WC_FETCH_ADD },
+};
+
+const char *vb_status_name(enum ibv_wc_status status)
+{
+#define STATUS(name) [name] = #name
+	static const char *const names[] = {
+		STATUS(IBV_WC_LOC_LEN_ERR),    STATUS(IBV_WC_LOC_QP_OP_ERR),
+		STATUS(IBV_WC_LOC_PROT_ERR),   STATUS(IBV_WC_BAD_RESP_ERR),
+		STATUS(IBV_WC_LOC_ACCESS_ERR), STATUS(IBV_WC_REM_INV_REQ_ERR),
+		STATUS(IBV_WC_REM_ACCESS_ERR), STATUS(IBV_WC_REM_OP_ERR),
+		STATUS(IBV_WC_RETRY_EXC_ERR),  STATUS(IBV_WC_RNR_RETRY_EXC_ERR),
+	};
+#undef STATUS
+	return (size_t)status < vb_count_of(names) && names[status] ? names[status] : "an error";
+}
+
+/* The request must have just been counted as done. */
+void vb_send_report(struct vb_qp *qp, const struct vb_send *send, enum ibv_wc_status status)
+{
+	*vb_cq_next(qp->send_cq) = (struct vb_cqe){
+		.wc = { .wr_id = send->wr_id,
+			.status = status,
+			.opcode = operations[send->opcode].completes_as,
+			.byte_len = status ? 0 : send->length,
+			.qp_num = qp->ibv.qp_num },
+		.freed = &qp->sq.freed,
+		.frees = qp->sq.done - qp->reported,
+	};
+	qp->reported = qp->sq.done;
+	vb_cq_publish(qp->send_cq, status != IBV_WC_SUCCESS);
+}
+
+void vb_send_flush(struct vb_qp *qp)
+{
+	if (qp->sq.done != qp->sq.posted)
+		vb_log_debug("%s: QP %#x flushes %u sends", qp->device->ibv.name, qp->ibv.qp_num,
+			     qp->sq.posted - qp->sq.done);
+	while (qp->sq.done != qp->sq.posted)
+		vb_send_report(qp, vb_send_at(qp, qp->sq.done++), IBV_WC_WR_FLUSH_ERR);
+	qp->sent = qp->sq.done;
+	qp->reads_sent = 0;
+}
+
+static void finish_drain(struct vb_qp *qp)
+{
+	if (qp->sq.done == qp->drain_to && qp->attr.en_sqd_async_notify) {
+		qp->attr.en_sqd_async_notify = 0;
+		vb_qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+	}
+}
+
+/* Everything posted so far counts as begun: a driver may be part of the way through any of it. */
+void vb_send_drain(struct vb_qp *qp)
+{
+	qp->drain_to = qp->sq.posted;
+	finish_drain(qp);
+}
+
+/* Acts on what had to wait for earlier requests: a failure, or the end of a drain. */
+void vb_send_settle(struct vb_qp *qp)
+{
+	const struct vb_send *oldest = vb_send_at(qp, qp->sq.done);
+	char heading[96];
+
+	if (qp->state == IBV_QPS_SQD)
+		finish_drain(qp);
+	if (qp->sq.done == qp->sq.posted || !oldest->status)
+		return;
+	(void)snprintf(heading, sizeof(heading), "%s %#" PRIx64 " failed with %s",
+		       operations[oldest->opcode].name, oldest->wr_id,
+		       vb_status_name(oldest->status));
+	vb_qp_report(qp, heading);
+	qp->sq.done++;
+	vb_send_report(qp, oldest, oldest->status);
+	vb_qp_move(qp, qp->ibv.qp_type == IBV_QPT_RC ? IBV_QPS_ERR : IBV_QPS_SQE);
+}
+
+static bool earlier_has_failed(const struct vb_qp *qp, const struct vb_send *send)
+{
+	for (uint32_t index = qp->sq.done; vb_send_at(qp, index) != send; index++)
+		if (vb_send_at(qp, index)->status)
+			return true;
+	return false;
+}
+
+void vb_send_fail(struct vb_qp *qp, struct vb_send *send, enum ibv_wc_status status,
+		  const char *format, ...)
+{
+	va_list arguments;
+
+	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE || earlier_has_failed(qp, send))
+		return;
+	va_start(arguments, format);
+	(void)vsnprintf(qp->cause, sizeof(qp->cause), format, arguments);
+	va_end(arguments);
+	send->status = (uint8_t)status;
+	vb_send_settle(qp);
+}
+
+void vb_send_fail_remotely(struct vb_qp *qp, struct vb_send *send, enum vb_fault fault)
+{
+	char target[48] = "";
+
+	if (send->opcode != IBV_WR_SEND && send->opcode != IBV_WR_SEND_WITH_IMM)
+		(void)snprintf(target, sizeof(target), " at %#" PRIx64 " with rkey %#x",
+			       send->remote_address, send->key);
+	vb_send_fail(qp, send, vb_fault_status(fault), "peer QP %#x refused %u bytes%s: %s",
+		     qp->attr.dest_qp_num, send->length, target, vb_fault_text(fault));
+}
+
+static unsigned int right_needed(const struct vb_send *send)
+{
+	return vb_send_fetches(send) ? IBV_ACCESS_LOCAL_WRITE : 0;
+}
+
+void vb_send_deny(struct vb_qp *qp, struct vb_send *send, const struct ibv_sge *sge)
+{
+	char cause[VB_CAUSE_MAX];
+
+	vb_access_explain(qp->pd, vb_access_of(sge, right_needed(send)), cause);
+	vb_send_fail(qp, send, IBV_WC_LOC_PROT_ERR, "%s", cause);
+}
+
+bool vb_send_scatter(struct vb_qp *qp, struct vb_send *send, uint32_t offset, const void *from,
+		     uint32_t size)
+{
+	const struct ibv_sge *bad =
+		vb_buffers_copy(vb_send_buffers(qp, send), IBV_ACCESS_LOCAL_WRITE, offset,
+				(char *)(uintptr_t)from, size);
+
+	if (bad)
+		vb_send_deny(qp, send, bad);
+	return !bad;
+}
+
+bool vb_send_list(struct vb_qp *qp, struct vb_send *send, uint32_t offset, uint32_t size,
+		  struct iovec *pieces, size_t *count)
+{
+	if (send->flags & IBV_SEND_INLINE) {
+		pieces[0] = (struct iovec){ (char *)send->sge + offset, size };
+		*count = size != 0;
+		return true;
+	}
+	const struct ibv_sge *bad = vb_buffers_list(vb_send_buffers(qp, send), right_needed(send),
+						    offset, size, pieces, count);
+
+	if (bad)
+		vb_send_deny(qp, send, bad);
+	return !bad;
+}
+
+void vb_send_rewind(struct vb_qp *qp, uint32_t index)
+{
+	while (qp->sent != index)
+		qp->reads_sent -= vb_send_fetches(vb_send_at(qp, --qp->sent));
+}
+
+static int copy_inline(const struct vb_qp *qp, struct vb_send *send, const struct ibv_send_wr *wr)
+{
+	uint32_t room = qp->attr.cap.max_inline_data;
+
+	if (vb_send_fetches(send))
+		return vb_refuse(EINVAL, "a %s cannot be inline", operations[send->opcode].name);
+	send->length = 0;
+	for (int i = 0; i < wr->num_sge; i++) {
+		const struct ibv_sge *sge = &wr->sg_list[i];
+
+		if (sge->length > room - send->length)
+			return vb_refuse(EINVAL, "inline data is above max_inline_data %u", room);
+		if (sge->length)
+			memcpy((char *)send->sge + send->length, (const void *)(uintptr_t)sge->addr,
+			       sge->length);
+		send->length += sge->length;
+	}
+	return 0;
+}
+
+VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
+			  const struct ibv_send_wr *wr)
+{
+	if (vb_unlikely(qp->ibv.qp_type == IBV_QPT_UD)) {
+		if (!wr->wr.ud.ah)
+			return vb_refuse(EINVAL, "a datagram needs an address handle");
+		send->address = vb_ah_of(wr->wr.ud.ah)->address;
+		send->remote_qpn = wr->wr.ud.remote_qpn;
+		send->key = wr->wr.ud.remote_qkey & CONTROLLED_QKEY ? qp->attr.qkey
+								    : wr->wr.ud.remote_qkey;
+	} else if (vb_unlikely(vb_send_is_atomic(send))) {
+		send->remote_address = wr->wr.atomic.remote_addr;
+		send->compare_add = wr->wr.atomic.compare_add;
+		send->swap = wr->wr.atomic.swap;
+		send->key = wr->wr.atomic.rkey;
+	} else {
+		send->remote_address = wr->wr.rdma.remote_addr;
+		send->key = wr->wr.rdma.rkey;
+	}
+	return 0;
+}
+
+/* A card finds a wrong length only when it comes to the request. */
+VB_INLINE void check_length(struct vb_qp *qp, struct vb_send *send, uint64_t length)
+{
+	if (vb_unlikely(length > qp->max_message))
+		vb_send_fail(qp, send, IBV_WC_LOC_LEN_ERR,
+			     "its %" PRIu64 " bytes are above the limit of %u", length,
+			     qp->max_message);
+	else if (vb_unlikely(vb_send_is_atomic(send) && length != sizeof(uint64_t)))
+		vb_send_fail(qp, send, IBV_WC_LOC_LEN_ERR,
+			     "its buffer has %" PRIu64 " bytes, not 8", length);
+}
+
+VB_COLD static int explain_refusal(const struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+	if (qp->state < IBV_QPS_RTS)
+		return vb_refuse(EINVAL, "QP %#x cannot send in %s", qp->ibv.qp_num,
+				 vb_qp_state_name(qp->state));
+	if (qp->sq.posted - qp->sq.freed == qp->sq.depth)
+		return vb_refuse(
+			ENOMEM,
+			"QP %#x has used all %u send slots; polling a completion frees them",
+			qp->ibv.qp_num, qp->sq.depth);
+	if ((uint32_t)wr->num_sge > qp->sq.max_sge)
+		return vb_refuse(EINVAL, "num_sge %d is above max_send_sge %u", wr->num_sge,
+				 qp->sq.max_sge);
+	return vb_refuse(EINVAL, "QP %#x does not take opcode %d", qp->ibv.qp_num, wr->opcode);
+}
+
+VB_INLINE int post_one(struct vb_qp *qp, const struct ibv_send_wr *wr)
+{
+	if (vb_unlikely(qp->state < IBV_QPS_RTS || qp->sq.posted - qp->sq.freed == qp->sq.depth ||
+			(uint32_t)wr->num_sge > qp->sq.max_sge || (uint32_t)wr->opcode >= 32 ||
+			!(qp->opcodes & VB_BIT(wr->opcode))))
+		return explain_refusal(qp, wr);
+
+	struct vb_send *send = vb_send_at(qp, qp->sq.posted);
+	uint64_t length;
+
+	send->wr_id = wr->wr_id;
+	send->immediate = wr->imm_data;
+	send->opcode = (uint8_t)wr->opcode;
+	send->flags = (uint8_t)((wr->send_flags & KNOWN_FLAGS) | qp->always_signal);
+	send->status = IBV_WC_SUCCESS;
+	int error = copy_target(qp, send, wr);
+
+	if (send->flags & IBV_SEND_INLINE) {
+		error = error ? error : copy_inline(qp, send, wr);
+		length = send->length;
+	} else {
+		length = vb_sges_copy(send->sge, wr->sg_list, wr->num_sge);
+		send->length = (uint32_t)length;
+	}
+	if (vb_unlikely(error))
+		return error;
+	qp->sq.posted++;
+	check_length(qp, send, length);
+	return 0;
+}
+
+int vb_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct vb_qp *qp = vb_qp_of(ibv);
+	int error = 0;
+
+	vb_lock();
+	for (; wr; wr = wr->next) {
+		error = post_one(qp, wr);
+		if (vb_unlikely(error)) {
+			*bad = wr;
+			break;
+		}
+	}
+	if (vb_unlikely(qp->state >= IBV_QPS_SQE))
+		vb_send_flush(qp);
+	else if (vb_likely(qp->sent != qp->sq.posted))
+		qp->driver->transmit(qp);
+	vb_unlock();
+	return -error;
+}

@@ -1,0 +1,92 @@
+/* Shared receive queues. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/log.h"
+#include "core/receive.h"
+
+static void discard_srq(struct vb_object *object)
+{
+	struct vb_srq *srq = vb_container_of(object, struct vb_srq, object);
+
+	vb_srq_destroy(srq);
+	free(srq);
+}
+
+int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_srq **created)
+{
+	struct vb_context *context = vb_context_of(pd->ibv.context);
+	const struct ibv_device_attr *limits = &context->device->attr;
+	struct ibv_srq_attr *attr = &init->attr;
+
+	if (!attr->max_wr || attr->max_wr > (uint32_t)limits->max_srq_wr ||
+	    attr->max_sge > (uint32_t)limits->max_srq_sge)
+		return vb_refuse(EINVAL, "an SRQ takes 1 to %d requests of up to %d SGEs",
+				 limits->max_srq_wr, limits->max_srq_sge);
+	int error = vb_object_admit(context, VB_SRQ);
+	struct vb_srq *srq = error ? NULL : calloc(1, sizeof(*srq));
+
+	if (!srq || vb_receive_queue_init(&srq->rq, attr->max_wr, MAX(attr->max_sge, 1))) {
+		free(srq);
+		return error ? error : -ENOMEM;
+	}
+	srq->ibv = (struct ibv_srq){
+		.context = pd->ibv.context,
+		.srq_context = init->srq_context,
+		.pd = &pd->ibv,
+		.handle = vb_object_add(context, &srq->object, VB_SRQ, discard_srq),
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.cond = PTHREAD_COND_INITIALIZER,
+	};
+	pd->object.users++;
+	attr->max_sge = srq->rq.max_sge;
+	*created = srq;
+	return 0;
+}
+
+int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+	if (mask & ~IBV_SRQ_LIMIT)
+		return vb_refuse(EINVAL, "only the limit of an SRQ can be changed");
+	if (mask && attr->srq_limit > srq->rq.depth)
+		return vb_refuse(EINVAL, "srq_limit %u is above max_wr %u", attr->srq_limit,
+				 srq->rq.depth);
+	if (mask)
+		srq->limit = attr->srq_limit;
+	return 0;
+}
+
+int vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr)
+{
+	*attr = (struct ibv_srq_attr){ srq->rq.depth, srq->rq.max_sge, srq->limit };
+	return 0;
+}
+
+int vb_srq_destroy(struct vb_srq *srq)
+{
+	int error = vb_object_remove(vb_context_of(srq->ibv.context), &srq->object);
+
+	if (error)
+		return error;
+	vb_pd_of(srq->ibv.pd)->object.users--;
+	free(srq->rq.slots);
+	return 0;
+}
+
+const struct vb_receive *vb_srq_take(struct vb_srq *srq, struct vb_receive *copy)
+{
+	struct vb_work_queue *rq = &srq->rq;
+
+	if (rq->done == rq->posted)
+		return NULL;
+	memcpy(copy, vb_work_queue_slot(rq, rq->done++), rq->stride);
+	if (vb_unlikely(rq->posted - rq->done < srq->limit)) {
+		srq->limit = 0;
+		vb_async_raise(
+			vb_context_of(srq->ibv.context), &srq->object,
+			(struct ibv_async_event){ .element.srq = &srq->ibv,
+						  .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
+	}
+	return copy;
+}

@@ -1,0 +1,56 @@
+#include "core/watch.h"
+
+#include "core/lock.h"
+#include "os/fd.h"
+#include "os/poller.h"
+
+#define HANDLERS_PER_RUN 32
+
+static int poller;
+
+int vb_watches_open(void)
+{
+	poller = vb_poller_open();
+	return poller;
+}
+
+int vb_watch_open(struct vb_watch *watch, int fd, unsigned int events,
+		  void (*ready)(struct vb_watch *watch, unsigned int events))
+{
+	vb_assert_locked();
+	int error = vb_poller_add(poller, fd, events, watch);
+
+	if (error)
+		vb_fd_close(fd);
+	*watch = (struct vb_watch){ error ? -1 : fd, ready };
+	return error;
+}
+
+void vb_watch_change(struct vb_watch *watch, unsigned int events)
+{
+	vb_assert_locked();
+	vb_poller_change(poller, watch->fd, events, watch);
+}
+
+void vb_watch_close(struct vb_watch *watch)
+{
+	vb_assert_locked();
+	/* Closing alone is not enough while a child between fork and exec shares the file. */
+	vb_poller_remove(poller, watch->fd);
+	vb_fd_close(watch->fd);
+	watch->fd = -1;
+}
+
+/* One at a time, because a handler may close any other watch. */
+void vb_watches_run(void)
+{
+	vb_assert_locked();
+	for (int handled = 0; handled < HANDLERS_PER_RUN; handled++) {
+		unsigned int events;
+		struct vb_watch *watch = vb_poller_next(poller, &events);
+
+		if (!watch)
+			return;
+		watch->ready(watch, events);
+	}
+}

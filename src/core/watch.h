@@ -1,0 +1,20 @@
+/* Descriptors that the engine watches. Handlers run with the lock held, outside any other work. */
+#pragma once
+
+#include <poll.h>
+
+struct vb_watch {
+	int fd;
+	void (*ready)(struct vb_watch *watch, unsigned int events);
+};
+
+/* Events are those of poll(2), and level-triggered. On failure the descriptor is closed. */
+int vb_watch_open(struct vb_watch *watch, int fd, unsigned int events,
+		  void (*ready)(struct vb_watch *watch, unsigned int events));
+void vb_watch_change(struct vb_watch *watch, unsigned int events);
+/* Closes the descriptor. The handler is not called again. */
+void vb_watch_close(struct vb_watch *watch);
+
+/* For the engine: vb_watches_open returns a descriptor that is readable while any is ready. */
+int vb_watches_open(void);
+void vb_watches_run(void);

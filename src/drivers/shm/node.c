@@ -1,0 +1,226 @@
+#include "drivers/shm/node.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/log.h"
+#include "core/process.h"
+#include "drivers/shm/direct.h"
+#include "drivers/shm/qp.h"
+#include "os/fd.h"
+#include "os/process.h"
+#include "os/random.h"
+#include "os/segment.h"
+
+#define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
+
+struct shm_node *shm_node;
+
+struct shm_name shm_node_name(uint32_t number)
+{
+	struct shm_name name;
+
+	(void)snprintf(name.text, sizeof(name.text), "node-%u", number);
+	return name;
+}
+
+union ibv_gid shm_gid(uint16_t lid, uint8_t index)
+{
+	return (union ibv_gid){
+		.global = { htobe64(LINK_LOCAL_PREFIX),
+			    htobe64(vb_device_guid(VB_DEVICE_IB, lid - 1U) | index) },
+	};
+}
+
+int shm_gid_index(uint16_t lid, const union ibv_gid *gid)
+{
+	uint8_t index = gid->raw[sizeof(gid->raw) - 1];
+	union ibv_gid expected = shm_gid(lid, index);
+
+	return index < SHM_GIDS && !memcmp(gid->raw, expected.raw, sizeof(gid->raw)) ? index : -1;
+}
+
+static void describe(struct vb_device *device)
+{
+	device->attr.max_qp = SHM_QPS;
+	device->port.link_layer = IBV_LINK_LAYER_INFINIBAND;
+	device->port.lid = (uint16_t)(device->index + 1);
+	device->port.sm_lid = 1;
+	device->port.subnet_timeout = 13;
+	device->port.gid_tbl_len = SHM_GIDS;
+}
+
+static int query_gid(const struct vb_device *device, uint32_t index, struct ibv_gid_entry *entry)
+{
+	entry->gid = shm_gid(device->port.lid, (uint8_t)index);
+	entry->gid_type = IBV_GID_TYPE_IB;
+	return 0;
+}
+
+static bool progress(struct vb_source *source, enum vb_pass pass)
+{
+	bool worked = false;
+
+	vb_list_each(link, &shm_node->links, struct shm_link, node)
+		worked |= shm_link_progress(link, pass);
+	return worked;
+}
+
+static void attend(struct vb_source *source, enum vb_attention attention)
+{
+	_Atomic uint32_t *word = &shm_node->status->attention;
+	uint32_t changes =
+		(atomic_load_explicit(word, memory_order_relaxed) | SHM_ATTENTION_MASK) + 1;
+
+	atomic_store_explicit(word, changes | attention, memory_order_relaxed);
+}
+
+static void await(struct vb_source *source, bool awaiting)
+{
+	atomic_store_explicit(&shm_node->status->awaiting, awaiting, memory_order_relaxed);
+}
+
+/* Starting at random makes it unlikely that a stale QP number reaches a new process. */
+static int claim_number(struct shm_node *node)
+{
+	uint32_t start = (uint32_t)(vb_random() % SHM_LAST_NODE);
+
+	for (uint32_t tried = 0; tried < SHM_LAST_NODE; tried++) {
+		node->number = (start + tried) % SHM_LAST_NODE + 1;
+		int error = vb_fabric_claim(&node->claim, shm_node_name(node->number).text,
+					    shm_link_answer);
+
+		if (error != -EADDRINUSE)
+			return error;
+	}
+	return -EUSERS;
+}
+
+static void free_node(void)
+{
+	vb_segment_unmap(shm_node->status, sizeof(*shm_node->status));
+	vb_segment_unmap(shm_node->landmark, 1);
+	vb_fd_close(shm_node->status_fd);
+	vb_fabric_leave();
+	free(shm_node);
+	shm_node = NULL;
+}
+
+static int join(struct shm_node *node, const char *fabric)
+{
+	vb_list_init(&node->links);
+	vb_list_init(&node->strangers);
+	node->status_fd = -1;
+	int error = vb_fabric_join(fabric);
+
+	if (error)
+		return error;
+	node->status_fd = vb_segment_create("verbena-status", sizeof(*node->status));
+	if (node->status_fd < 0)
+		return node->status_fd;
+	node->status = vb_segment_map(node->status_fd, sizeof(*node->status), true);
+	if (!node->status)
+		return -errno;
+	/* Valgrind would not see what another process writes. */
+	if (VB_PROCESS_WRITE_IS_ORDERED && !vb_under_valgrind())
+		node->landmark = vb_segment_map_landmark();
+	node->pid_namespace = node->landmark ? vb_pid_namespace() : 0;
+	return claim_number(node);
+}
+
+static int open_device(struct vb_device *device)
+{
+	const char *fabric = vb_process_config()->fabric;
+
+	if (shm_node) {
+		shm_node->open_devices++;
+		return 0;
+	}
+	shm_node = calloc(1, sizeof(*shm_node));
+	if (!shm_node)
+		return -ENOMEM;
+	int error = join(shm_node, fabric);
+
+	if (error) {
+		vb_log_error("%s: cannot join the fabric '%s': %s", device->ibv.name, fabric,
+			     strerror(-error));
+		free_node();
+		return error;
+	}
+	shm_node->open_devices = 1;
+	shm_node->source =
+		(struct vb_source){ .progress = progress, .attend = attend, .await = await };
+	vb_source_add(&shm_node->source);
+	return 0;
+}
+
+static void close_device(struct vb_device *device)
+{
+	if (--shm_node->open_devices)
+		return;
+	vb_source_remove(&shm_node->source);
+	vb_fabric_release(&shm_node->claim);
+	shm_links_close();
+	free_node();
+}
+
+static void exit_process(struct vb_device *device)
+{
+	vb_fabric_sweep(true);
+}
+
+static void forget(void)
+{
+	vb_process_abandon(shm_node);
+	shm_node = NULL;
+	vb_fabric_forget();
+}
+
+static int create_qp(struct vb_qp *qp)
+{
+	struct shm_node *node = shm_node;
+
+	if (node->qp_count == SHM_QPS)
+		return vb_refuse(ENOMEM, "a process can have %u QPs on a fabric", SHM_QPS);
+	do
+		node->last_index = (node->last_index + 1) % SHM_QPS;
+	while (node->qps[node->last_index]);
+	node->qps[node->last_index] = shm_qp_of(qp);
+	node->qp_count++;
+	qp->ibv.qp_num = node->number << SHM_INDEX_BITS | node->last_index;
+	return 0;
+}
+
+static void destroy_qp(struct vb_qp *qp)
+{
+	shm_node->qps[qp->ibv.qp_num % SHM_QPS] = NULL;
+	shm_node->qp_count--;
+}
+
+static void revoke_grants(struct vb_device *device)
+{
+	vb_list_each(link, &shm_node->links, struct shm_link, node)
+		shm_direct_revoke(link);
+}
+
+const struct vb_driver vb_shm_driver = {
+	.node_type = IBV_NODE_CA,
+	.transport = IBV_TRANSPORT_IB,
+	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD),
+	.opcodes = VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1,
+	.qp_size = sizeof(struct shm_qp),
+	.describe = describe,
+	.query_gid = query_gid,
+	.open = open_device,
+	.close = close_device,
+	.exit = exit_process,
+	.forget = forget,
+	.create_qp = create_qp,
+	.destroy_qp = destroy_qp,
+	.moved = shm_qp_moved,
+	.transmit = shm_qp_transmit,
+	.revoke = revoke_grants,
+};

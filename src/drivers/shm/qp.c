@@ -1,0 +1,136 @@
+#include "drivers/shm/qp.h"
+
+#include <errno.h>
+
+#include "drivers/shm/direct.h"
+#include "os/clock.h"
+
+/* About a round trip between cores that are far apart, with a little work at the other end. */
+#define ANSWER_TIME (2 * VB_MICROSECOND)
+
+void shm_qp_join(struct shm_qp *qp, struct shm_link *link)
+{
+	qp->link = link;
+	vb_list_append(&link->members, &qp->member);
+}
+
+static int find_peer(struct shm_qp *qp)
+{
+	struct shm_link *link;
+	int error = shm_link_get(shm_node_of(qp->core.attr.dest_qp_num), &link);
+
+	if (!error)
+		shm_qp_join(qp, link);
+	return error;
+}
+
+static void leave(struct shm_qp *qp)
+{
+	if (qp->link)
+		shm_link_untrack(qp->link, qp);
+	qp->link = NULL;
+	qp->tx.synced = qp->rx.synced = false;
+	vb_list_remove(&qp->member);
+	vb_list_remove(&qp->waiter);
+	memset(qp->grants, 0, sizeof(qp->grants));
+}
+
+void shm_qp_orphan(struct shm_qp *qp)
+{
+	qp->core.replies_done = qp->core.replies_accepted;
+	leave(qp);
+	shm_requests_unreachable(qp, -ECONNREFUSED);
+}
+
+void shm_qp_moved(struct vb_qp *core, enum ibv_qp_state from)
+{
+	struct shm_qp *qp = shm_qp_of(core);
+	bool stopped = core->state == IBV_QPS_RESET || core->state == IBV_QPS_ERR;
+
+	if (qp->link && qp->rx.granted &&
+	    (stopped || !(core->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE)))
+		shm_direct_revoke(qp->link);
+	if (stopped) {
+		if (qp->link)
+			shm_replies_abort(qp);
+		leave(qp);
+		vb_timer_stop(&qp->timer);
+		qp->tx = (struct shm_requester){ 0 };
+		qp->rx = (struct shm_responder){ 0 };
+	} else if (core->state == IBV_QPS_RTR && core->ibv.qp_type != IBV_QPT_UD) {
+		qp->rx.psn = core->attr.rq_psn;
+		/* Only to have the link ready in time: a failure matters when there is a request.
+		 */
+		find_peer(qp);
+	} else if (from == IBV_QPS_RTR) {
+		qp->tx.psn = core->attr.sq_psn;
+	} else if (core->state == IBV_QPS_SQE) {
+		qp->tx.offset = 0;
+	}
+}
+
+void shm_qp_pump(struct shm_qp *qp, uint32_t frames)
+{
+	if (qp->core.ibv.qp_type == IBV_QPT_UD) {
+		shm_datagrams_send(qp, frames, false);
+		return;
+	}
+	bool finished = shm_replies_send(qp, frames);
+
+	/* A fault in either takes the queue pair off its link. */
+	if (qp->link)
+		finished &= shm_requests_send(qp, frames);
+	if (!finished && qp->link)
+		shm_qp_wait_for_room(qp, qp->link);
+}
+
+/* In a conversation, the answer to a lone message brings its receipt sooner than a look would. */
+static void expect_answer(struct shm_link *link, bool alone)
+{
+	bool conversing = alone && link->requests_answered != link->requests_heard;
+
+	link->requests_answered = link->requests_heard;
+	link->receipt_due = conversing && link->produced - link->receipted == 1 &&
+					    shm_bet_place(&link->answer_brings_receipt)
+				    ? vb_now() + ANSWER_TIME
+				    : 0;
+}
+
+void shm_transmit_by_ring(struct shm_qp *qp)
+{
+	struct shm_link *link = qp->link;
+	bool alone = link->produced == link->receipted;
+
+	if (vb_unlikely(!vb_list_empty(&link->waiting) || !shm_requests_send(qp, SHM_SLOTS))) {
+		shm_qp_wait_for_room(qp, link);
+		/* Nobody will ring for a receipt that is there already. */
+		shm_link_look(link);
+		shm_link_serve_waiting(link);
+	}
+	shm_link_notify(link);
+	expect_answer(link, alone);
+}
+
+void shm_qp_transmit(struct vb_qp *core)
+{
+	struct shm_qp *qp = shm_qp_of(core);
+
+	if (vb_unlikely(!qp->link)) {
+		if (core->ibv.qp_type == IBV_QPT_UD) {
+			shm_datagrams_send(qp, SHM_SLOTS, true);
+			return;
+		}
+		if (vb_timer_running(&qp->timer) || !vb_send_next(core))
+			return;
+		int error = find_peer(qp);
+
+		if (error) {
+			shm_requests_unreachable(qp, error);
+			return;
+		}
+	}
+	if (shm_is_lone_write(qp))
+		shm_transmit_lone_writes(qp);
+	else
+		shm_transmit_by_ring(qp);
+}

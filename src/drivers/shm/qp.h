@@ -1,0 +1,105 @@
+/* A queue pair on the fabric. qp.c ties it to a link; the other files are its roles. */
+#pragma once
+
+#include "core/send.h"
+#include "drivers/shm/link.h"
+
+#define SHM_GRANTS_KEPT 4
+
+struct shm_qp {
+	struct vb_qp core;
+	struct shm_link *link; /* to a connected queue pair's peer, once found */
+	struct vb_list member, waiter;
+	struct vb_timer timer; /* while it runs, a connected queue pair sends no request */
+
+	/* A PSN counts messages here. Only whether both sides agree on it matters. */
+	struct shm_requester {
+		bool synced;
+		bool behind_reads;
+		bool wants_grant;
+		uint32_t psn;
+		uint32_t offset;  /* sent of the request at `sent` */
+		uint32_t fetched; /* of the oldest request's reply */
+		uint32_t troubled_psn;
+		unsigned int retries, rnr_retries;
+		struct shm_verdict trouble;
+		int link_error;
+	} tx;
+
+	struct shm_responder {
+		bool synced;
+		uint32_t psn;
+		uint32_t offset;
+		bool granted;
+		uint32_t longest; /* a message that path MTUs that differ still let through */
+	} rx;
+
+	struct shm_kept_grant {
+		uint32_t key;
+		uint64_t iova;
+		struct shm_grant grant;
+	} grants[SHM_GRANTS_KEPT];
+};
+
+static inline struct shm_qp *shm_qp_of(struct vb_qp *qp)
+{
+	return vb_container_of(qp, struct shm_qp, core);
+}
+
+VB_INLINE struct shm_qp *shm_qp_find(uint32_t qpn)
+{
+	return shm_node_of(qpn) == shm_node->number ? shm_node->qps[qpn % SHM_QPS] : NULL;
+}
+
+/* The connected queue pair that a frame is for, if it comes from that queue pair's peer. */
+VB_INLINE struct shm_qp *shm_qp_addressed(const struct shm_link *link,
+					  const struct shm_frame *frame)
+{
+	struct shm_qp *qp = shm_qp_find(frame->to_qpn);
+
+	return qp && qp->link == link && qp->core.attr.dest_qp_num == frame->from_qpn ? qp : NULL;
+}
+
+VB_INLINE void shm_qp_address(const struct shm_qp *qp, struct shm_frame *frame, enum shm_kind kind)
+{
+	frame->kind = (uint8_t)kind;
+	frame->flags = qp->core.ibv.qp_type == IBV_QPT_UC ? SHM_UNRELIABLE : 0;
+	frame->to_qpn = qp->core.attr.dest_qp_num;
+	frame->from_qpn = qp->core.ibv.qp_num;
+}
+
+static inline void shm_qp_wait_for_room(struct shm_qp *qp, struct shm_link *link)
+{
+	if (!vb_listed(&qp->waiter))
+		vb_list_append(&link->waiting, &qp->waiter);
+}
+
+/* qp.c */
+void shm_qp_moved(struct vb_qp *core, enum ibv_qp_state from);
+void shm_qp_transmit(struct vb_qp *core);
+void shm_transmit_by_ring(struct shm_qp *qp);
+void shm_qp_join(struct shm_qp *qp, struct shm_link *link);
+/* Its peer's process is gone. */
+void shm_qp_orphan(struct shm_qp *qp);
+/* Sends up to `frames`, and joins the link's waiting list if it has more. */
+void shm_qp_pump(struct shm_qp *qp, uint32_t frames);
+
+/* requester.c */
+bool shm_requests_send(struct shm_qp *qp, uint32_t frames);
+void shm_requests_retire(struct shm_qp *qp);
+void shm_reply_arrives(struct shm_link *link, const struct shm_arrival *arrival);
+
+/* retry.c */
+VB_COLD void shm_requests_refused(struct shm_qp *qp, struct shm_verdict verdict);
+VB_COLD void shm_requests_aborted(struct shm_qp *qp, enum vb_fault fault);
+VB_COLD void shm_requests_unreachable(struct shm_qp *qp, int error);
+
+/* responder.c */
+struct shm_verdict shm_request_arrives(struct shm_link *link, const struct shm_arrival *arrival);
+bool shm_replies_send(struct shm_qp *qp, uint32_t frames);
+void shm_replies_abort(struct shm_qp *qp);
+
+/* datagram.c */
+void shm_datagrams_send(struct shm_qp *qp, uint32_t frames, bool may_look);
+void shm_datagrams_retry(struct shm_qp *qp);
+void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival);

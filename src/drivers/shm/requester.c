@@ -1,0 +1,163 @@
+/* A connected queue pair's own requests, while all goes well. */
+#include "drivers/shm/qp.h"
+
+/* With this many frames unreceipted, we are sending a stream rather than awaiting an answer. */
+#define STREAM_DEPTH 16
+
+_Static_assert((int)SHM_WRITE == IBV_WR_RDMA_WRITE && (int)SHM_SEND == IBV_WR_SEND &&
+		       (int)SHM_READ == IBV_WR_RDMA_READ &&
+		       (int)SHM_FETCH_ADD == IBV_WR_ATOMIC_FETCH_AND_ADD,
+	       "a request's kind is its opcode");
+
+/* Nothing is heard of what becomes of UC frames, so their responder needs no sync. */
+VB_COLD static bool send_sync(struct shm_qp *qp)
+{
+	struct shm_room room = shm_link_reserve(qp->link, 0, 0);
+	const struct vb_qp *core = &qp->core;
+
+	if (!room.frame)
+		return false;
+	qp->tx.synced = true;
+	if (core->ibv.qp_type == IBV_QPT_UC)
+		return true;
+	shm_qp_address(qp, room.frame, SHM_SYNC);
+	room.frame->psn = qp->tx.psn;
+	room.frame->sync = (struct shm_sync){
+		.from_lid = core->device->port.lid,
+		.to_lid = core->attr.ah_attr.dlid,
+		.mtu = (uint8_t)core->attr.path_mtu,
+	};
+	if (core->attr.ah_attr.is_global &&
+	    shm_gid_index(core->attr.ah_attr.dlid, &core->attr.ah_attr.grh.dgid) < 0)
+		room.frame->sync.to_lid = 0;
+	shm_link_publish(qp->link, room);
+	return true;
+}
+
+VB_INLINE void describe(const struct shm_qp *qp, const struct vb_send *send,
+			struct shm_frame *frame)
+{
+	struct shm_link *link = qp->link;
+	bool streaming = link->produced - link->receipted >= STREAM_DEPTH &&
+			 send->length <= SHM_INLINE_SIZE && !vb_send_fetches(send);
+
+	shm_qp_address(qp, frame, send->opcode);
+	frame->flags |= (send->flags & IBV_SEND_SOLICITED ? SHM_SOLICITED : 0) |
+			(qp->tx.wants_grant ? SHM_WANTS_GRANT : 0) |
+			(streaming ? SHM_STREAMING : 0);
+	frame->length = send->length;
+	frame->offset = qp->tx.offset;
+	frame->key = send->key;
+	frame->immediate = send->immediate;
+	frame->address = send->remote_address;
+	if (streaming)
+		shm_link_prefetch(link);
+}
+
+enum step {
+	SENT,
+	RING_FULL,
+	FAILED
+};
+
+VB_INLINE enum step send_frame(struct shm_qp *qp, struct vb_send *send)
+{
+	struct shm_link *link = qp->link;
+	bool fetches = vb_send_fetches(send);
+	struct shm_room room = shm_link_reserve(link, fetches ? 0 : send->length, qp->tx.offset);
+
+	if (vb_unlikely(!room.frame))
+		return RING_FULL;
+	if (vb_unlikely(fetches)) {
+		room.frame->atomic.compare_add = send->compare_add;
+		room.frame->atomic.swap = send->swap;
+		link->expects_frames = true;
+		/* Whatever followed a long Read would only be refused as SHM_BUSY. */
+		qp->tx.behind_reads |= send->length > SHM_CHUNK;
+	} else if (!vb_send_gather(&qp->core, send, qp->tx.offset, room.bytes, room.size)) {
+		return FAILED;
+	}
+	describe(qp, send, room.frame);
+	shm_link_publish(link, room);
+	qp->tx.offset += room.size;
+	if (fetches || qp->tx.offset == send->length) {
+		qp->tx.offset = 0;
+		send->psn = qp->tx.psn++;
+		send->mark = link->produced;
+		vb_send_advance(&qp->core, send);
+		if (vb_unlikely(qp->core.ibv.qp_type == IBV_QPT_UC))
+			vb_send_complete(&qp->core, send);
+	}
+	return SENT;
+}
+
+VB_INLINE bool must_wait_for_reads(struct shm_qp *qp, const struct vb_send *send)
+{
+	if (vb_likely(!qp->tx.behind_reads))
+		return false;
+	qp->tx.behind_reads = qp->core.reads_sent != 0;
+	return qp->tx.behind_reads && send->opcode != IBV_WR_RDMA_READ;
+}
+
+/* Returns false if it stopped for want of room, or of `frames`. */
+bool shm_requests_send(struct shm_qp *qp, uint32_t frames)
+{
+	struct shm_link *link = qp->link;
+	uint32_t start = link->produced;
+	enum step step = SENT;
+	struct vb_send *send;
+
+	if (vb_unlikely(vb_timer_running(&qp->timer)))
+		return true;
+	while (step == SENT && (send = vb_send_next(&qp->core)) && !must_wait_for_reads(qp, send)) {
+		if (link->produced - start >= frames ||
+		    (vb_unlikely(!qp->tx.synced) && !send_sync(qp)))
+			step = RING_FULL;
+		else
+			step = send_frame(qp, send);
+	}
+	if (link->produced != start && qp->link && qp->core.ibv.qp_type == IBV_QPT_RC)
+		shm_link_track(link, qp);
+	return step != RING_FULL;
+}
+
+void shm_requests_retire(struct shm_qp *qp)
+{
+	const struct vb_send *oldest;
+
+	/* A queue pair that fails meanwhile has nothing left. */
+	while ((oldest = vb_send_oldest(&qp->core)) && !vb_send_fetches(oldest) &&
+	       !vb_before(qp->link->receipted, oldest->mark))
+		vb_send_complete(&qp->core, oldest);
+}
+
+void shm_reply_arrives(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+	struct shm_qp *qp = shm_qp_addressed(link, frame);
+	struct vb_send *oldest = qp ? vb_send_oldest(&qp->core) : NULL;
+
+	/* Otherwise it is meant for an earlier life of this queue pair. */
+	if (!oldest || !vb_send_fetches(oldest) || oldest->psn != frame->psn)
+		return;
+	if (frame->kind == SHM_ABORT) {
+		shm_requests_aborted(qp, frame->key < VB_FAULTS ? frame->key : VB_NO_FAULT);
+		return;
+	}
+	if (frame->offset != qp->tx.fetched || frame->length != oldest->length ||
+	    arrival->size > oldest->length - frame->offset) {
+		vb_send_fail(&qp->core, oldest, IBV_WC_BAD_RESP_ERR, "the reply does not fit it");
+		return;
+	}
+	if (!vb_send_scatter(&qp->core, oldest, frame->offset, arrival->bytes, arrival->size))
+		return;
+	qp->tx.fetched += arrival->size;
+	if (qp->tx.fetched == oldest->length) {
+		qp->tx.fetched = 0;
+		vb_send_complete(&qp->core, oldest);
+		shm_requests_retire(qp);
+		if (qp->core.sent != qp->core.sq.posted)
+			shm_qp_wait_for_room(qp, link);
+	}
+	link->expects_frames |= qp->core.reads_sent != 0;
+}

@@ -1,0 +1,254 @@
+/* The requests that arrive for a connected queue pair, and its replies to them. */
+#include "core/responder.h"
+
+#include "core/receive.h"
+#include "drivers/shm/direct.h"
+#include "drivers/shm/qp.h"
+
+#define PSN_MASK 0xffffffU
+
+static const struct shm_verdict accepted;
+
+static struct shm_verdict refusal(enum shm_refusal why, unsigned int detail)
+{
+	return (struct shm_verdict){ (uint8_t)why, (uint8_t)detail };
+}
+
+/* For a sync, and for a request that comes out of turn. */
+VB_COLD static struct shm_verdict check_connection(struct shm_link *link, struct shm_qp *qp,
+						   const struct shm_frame *frame)
+{
+	if (!qp)
+		return refusal(SHM_NO_SUCH_QP, 0);
+	const struct vb_qp *core = &qp->core;
+
+	if (core->state < IBV_QPS_RTR || core->state == IBV_QPS_ERR)
+		return refusal(SHM_WRONG_STATE, core->state);
+	if (core->attr.dest_qp_num != frame->from_qpn || core->ibv.qp_type == IBV_QPT_UD ||
+	    shm_node_of(frame->from_qpn) != link->peer_node ||
+	    (core->ibv.qp_type == IBV_QPT_UC) != !!(frame->flags & SHM_UNRELIABLE))
+		return refusal(SHM_WRONG_PEER, 0);
+	if (!qp->link)
+		shm_qp_join(qp, link);
+	return accepted;
+}
+
+VB_COLD static struct shm_verdict synchronise(struct shm_qp *qp, const struct shm_frame *frame)
+{
+	const struct vb_qp *core = &qp->core;
+	const struct shm_sync *sync = &frame->sync;
+
+	qp->rx.synced = false;
+	if (sync->to_lid != core->device->port.lid || sync->from_lid != core->attr.ah_attr.dlid)
+		return refusal(SHM_WRONG_LID, 0);
+	if ((frame->psn ^ qp->rx.psn) & PSN_MASK)
+		return refusal(SHM_WRONG_PSN, 0);
+	qp->rx.synced = true;
+	qp->rx.psn = frame->psn;
+	qp->rx.offset = 0;
+	qp->rx.longest = sync->mtu == core->attr.path_mtu
+				 ? UINT32_MAX
+				 : vb_mtu_bytes(MIN(sync->mtu, core->attr.path_mtu));
+	return accepted;
+}
+
+VB_INLINE struct vb_access target_of(const struct shm_frame *frame, unsigned int right)
+{
+	return (struct vb_access){ frame->address, frame->length, frame->key, right };
+}
+
+VB_INLINE void complete(struct shm_qp *qp, const struct shm_frame *frame, enum ibv_wc_opcode opcode)
+{
+	bool immediate = frame->kind != SHM_SEND;
+
+	vb_receive_complete(&qp->core,
+			    (struct ibv_wc){ .opcode = opcode,
+					     .byte_len = frame->length,
+					     .imm_data = immediate ? frame->immediate : 0,
+					     .wc_flags = immediate ? IBV_WC_WITH_IMM : 0,
+					     .src_qp = frame->from_qpn,
+					     .slid = qp->core.attr.ah_attr.dlid },
+			    frame->flags & SHM_SOLICITED);
+}
+
+VB_INLINE enum vb_fault take_send(struct shm_qp *qp, const struct shm_arrival *arrival, bool last)
+{
+	const struct shm_frame *frame = &arrival->frame;
+
+	if (vb_unlikely(!vb_receive_claim(&qp->core)))
+		return VB_FAULT_NO_RECEIVE;
+	enum vb_fault fault = vb_receive_fits(&qp->core, frame->length);
+
+	if (!fault)
+		fault = vb_receive_place(&qp->core, frame->offset, arrival->bytes, arrival->size);
+	if (!fault && last)
+		complete(qp, frame, IBV_WC_RECV);
+	return fault;
+}
+
+VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_arrival *arrival, bool last)
+{
+	const struct shm_frame *frame = &arrival->frame;
+	bool immediate = frame->kind == SHM_WRITE_WITH_IMM;
+
+	if (immediate && !vb_receive_claim(&qp->core))
+		return VB_FAULT_NO_RECEIVE;
+	enum vb_fault fault =
+		vb_responder_write(&qp->core, target_of(frame, IBV_ACCESS_REMOTE_WRITE),
+				   frame->offset, arrival->bytes, arrival->size);
+
+	if (fault || !last)
+		return fault;
+	if (immediate)
+		complete(qp, frame, IBV_WC_RECV_RDMA_WITH_IMM);
+	else
+		qp->link->writes_heard++;
+	if (vb_unlikely(frame->flags & SHM_WANTS_GRANT) && frame->length)
+		shm_direct_grant(qp, frame->key);
+	return VB_NO_FAULT;
+}
+
+static enum vb_fault take_fetch(struct shm_qp *qp, const struct shm_frame *frame)
+{
+	struct vb_atomic atomic = { frame->kind, frame->key, frame->address,
+				    frame->atomic.compare_add, frame->atomic.swap };
+	struct vb_reply *reply;
+	enum vb_fault fault =
+		frame->kind == SHM_READ
+			? vb_responder_accept_read(&qp->core,
+						   target_of(frame, IBV_ACCESS_REMOTE_READ), &reply)
+			: vb_responder_atomic(&qp->core, &atomic, &reply);
+
+	if (fault)
+		return fault;
+	reply->tag = qp->rx.psn;
+	if (!vb_list_empty(&qp->link->waiting) || !shm_replies_send(qp, 1))
+		shm_qp_wait_for_room(qp, qp->link);
+	return VB_NO_FAULT;
+}
+
+VB_COLD static enum vb_fault refuse_malformed(struct shm_qp *qp, const struct shm_frame *frame)
+{
+	if (frame->length > qp->rx.longest)
+		return vb_responder_refuse(&qp->core, VB_FAULT_MALFORMED,
+					   "the two QPs' path_mtu differ, so %u bytes cannot pass",
+					   frame->length);
+	return vb_responder_refuse(&qp->core, VB_FAULT_MALFORMED, "a frame is malformed");
+}
+
+VB_INLINE enum vb_fault take(struct shm_qp *qp, const struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+	bool fetch = frame->kind >= SHM_READ;
+	bool last = fetch || frame->offset + arrival->size == frame->length;
+	enum vb_fault fault;
+
+	if (vb_unlikely(frame->offset != qp->rx.offset || frame->length > qp->rx.longest ||
+			(uint64_t)frame->offset + arrival->size > frame->length ||
+			!(qp->core.opcodes & VB_BIT(frame->kind))))
+		return refuse_malformed(qp, frame);
+	if (fetch)
+		fault = take_fetch(qp, frame);
+	else if (frame->kind >= SHM_SEND)
+		fault = take_send(qp, arrival, last);
+	else
+		fault = take_write(qp, arrival, last);
+	if (vb_unlikely(fault || !qp->link))
+		return fault;
+	qp->rx.offset = last ? 0 : frame->offset + arrival->size;
+	qp->rx.psn += last;
+	qp->link->requests_heard += last && !fetch;
+	qp->link->expects_frames |= !last;
+	return VB_NO_FAULT;
+}
+
+/* A message that cannot be taken whole is dropped, and nobody is told. */
+static void take_unreliable(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+	struct shm_qp *qp = shm_qp_addressed(link, frame);
+
+	if (vb_unlikely(!qp || qp->core.ibv.qp_type != IBV_QPT_UC)) {
+		qp = shm_qp_find(frame->to_qpn);
+		if (check_connection(link, qp, frame).refusal)
+			return;
+	}
+	qp->rx.longest = UINT32_MAX;
+	if (!frame->offset)
+		qp->rx.offset = 0;
+	if (frame->kind < SHM_SYNC && vb_responder_admits(&qp->core) && take(qp, arrival))
+		qp->rx.offset = 0;
+}
+
+struct shm_verdict shm_request_arrives(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+
+	if (vb_unlikely(frame->flags & SHM_UNRELIABLE)) {
+		take_unreliable(link, arrival);
+		return accepted;
+	}
+	struct shm_qp *qp = shm_qp_addressed(link, frame);
+
+	if (vb_unlikely(!qp || !qp->rx.synced || frame->kind == SHM_SYNC)) {
+		qp = shm_qp_find(frame->to_qpn);
+		struct shm_verdict verdict = check_connection(link, qp, frame);
+
+		if (verdict.refusal)
+			return verdict;
+		return frame->kind == SHM_SYNC ? synchronise(qp, frame)
+					       : refusal(SHM_OUT_OF_SYNC, 0);
+	}
+	vb_responder_admits(&qp->core);
+	/* Were it to fail, the replies to earlier requests would be lost with it. */
+	if (vb_unlikely(vb_responder_next_reply(&qp->core)) && frame->kind != SHM_READ) {
+		qp->rx.synced = false;
+		return refusal(SHM_BUSY, 0);
+	}
+	enum vb_fault fault = take(qp, arrival);
+
+	if (vb_likely(!fault))
+		return accepted;
+	qp->rx.synced = false;
+	return fault == VB_FAULT_NO_RECEIVE ? refusal(SHM_NOT_READY, qp->core.attr.min_rnr_timer)
+					    : refusal(SHM_FAULT, fault);
+}
+
+/* Returns false if it stopped for want of room, or of `frames`. */
+bool shm_replies_send(struct shm_qp *qp, uint32_t frames)
+{
+	struct vb_reply *reply;
+
+	while ((reply = vb_responder_next_reply(&qp->core))) {
+		uint32_t length = (uint32_t)reply->source.length;
+		struct shm_room room = shm_link_reserve(qp->link, length, reply->sent);
+
+		if (!room.frame || !frames--)
+			return false;
+		if (reply->atomic)
+			memcpy(room.bytes, &reply->original, sizeof(reply->original));
+		else if (vb_responder_read(&qp->core, reply->source, reply->sent, room.bytes,
+					   room.size))
+			break;
+		shm_qp_address(qp, room.frame, SHM_REPLY);
+		room.frame->psn = reply->tag;
+		room.frame->length = length;
+		room.frame->offset = reply->sent;
+		shm_link_publish(qp->link, room);
+		reply->sent += room.size;
+		qp->core.replies_done += reply->sent == length;
+	}
+	return true;
+}
+
+void shm_replies_abort(struct shm_qp *qp)
+{
+	const struct vb_reply *owed = vb_responder_next_reply(&qp->core);
+
+	if (!owed)
+		return;
+	struct shm_frame frame = { .psn = owed->tag, .key = qp->core.fault };
+
+	shm_qp_address(qp, &frame, SHM_ABORT);
+	shm_link_send_control(qp->link, frame, NULL);
+}

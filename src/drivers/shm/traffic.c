@@ -1,0 +1,337 @@
+/* Frames and receipts on a link, whichever queue pairs they belong to. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "drivers/shm/cm.h"
+#include "drivers/shm/direct.h"
+#include "drivers/shm/link.h"
+#include "drivers/shm/qp.h"
+#include "os/bell.h"
+#include "os/clock.h"
+
+#define FRAMES_PER_BATCH 32
+#define BYTES_PER_BATCH (256U << 10)
+#define FRAMES_PER_TURN 8
+#define IDLE_PASSES_PER_CLOCK 16
+/* Longer than the pauses that interrupts make in a peer that is polling. */
+#define PATIENCE (20 * VB_MICROSECOND)
+#define STREAM_LAG 400
+
+struct control {
+	struct vb_list node; /* first, for link.c to free it by */
+	struct shm_frame frame;
+	char payload[];
+};
+
+void shm_link_ring(struct shm_link *link, uint32_t attention)
+{
+	if (link->rung_for != attention)
+		vb_bell_ring(link->peer_bell);
+	link->rung_for = attention;
+}
+
+/* Notes that the frames published since the last call are this queue pair's to hear about. */
+void shm_link_track(struct shm_link *link, struct shm_qp *qp)
+{
+	struct shm_flight *last = &link->flights[(link->flights_begun - 1) % SHM_SLOTS];
+
+	if (link->flights_begun == link->flights_ended || last->qp != qp)
+		last = &link->flights[link->flights_begun++ % SHM_SLOTS];
+	*last = (struct shm_flight){ qp, link->produced };
+}
+
+void shm_link_untrack(struct shm_link *link, const struct shm_qp *qp)
+{
+	for (uint32_t at = link->flights_ended; at != link->flights_begun; at++)
+		if (link->flights[at % SHM_SLOTS].qp == qp)
+			link->flights[at % SHM_SLOTS].qp = NULL;
+}
+
+/* Returns the queue pair that sent the frame at `position`, if it still cares. */
+static struct shm_qp *retire_before(struct shm_link *link, uint32_t position)
+{
+	link->receipted = position;
+	for (; link->flights_ended != link->flights_begun; link->flights_ended++) {
+		struct shm_flight *flight = &link->flights[link->flights_ended % SHM_SLOTS];
+
+		if (flight->qp)
+			shm_requests_retire(flight->qp);
+		if (vb_before(position, flight->end))
+			return flight->qp;
+	}
+	return NULL;
+}
+
+VB_COLD static void take_verdicts(struct shm_link *link, uint32_t end)
+{
+	for (uint32_t position = link->receipted; position != end; position++) {
+		struct shm_verdict *shared = &link->out->verdicts[position % SHM_SLOTS];
+		struct shm_verdict verdict = *(volatile struct shm_verdict *)shared;
+
+		if (!verdict.refusal)
+			continue;
+		*shared = (struct shm_verdict){ SHM_ACCEPTED, 0 };
+		struct shm_qp *qp = retire_before(link, position);
+
+		if (qp)
+			shm_requests_refused(qp, verdict);
+	}
+}
+
+VB_INLINE bool take_receipt(struct shm_link *link, uint32_t receipt)
+{
+	uint32_t count = (receipt - link->receipted) & SHM_CONSUMED_MASK;
+	uint32_t end = link->receipted + count;
+
+	/* One that came in a frame may be older than the last that we looked at. */
+	if (count - 1 >= link->produced - link->receipted)
+		return false;
+	if (vb_unlikely(receipt >> SHM_CONSUMED_BITS != link->refusals_seen)) {
+		link->refusals_seen = receipt >> SHM_CONSUMED_BITS;
+		take_verdicts(link, end);
+	}
+	link->data_receipted = link->data_ends[(end - 1) % SHM_SLOTS];
+	link->congested = false;
+	retire_before(link, end);
+	return true;
+}
+
+bool shm_link_look(struct shm_link *link)
+{
+	/* Acquire: the peer has finished with these frames, and its verdicts are written. */
+	return take_receipt(link, atomic_load_explicit(&link->out->receipt, memory_order_acquire));
+}
+
+static bool try_control(struct shm_link *link, const struct shm_frame *frame, const void *payload)
+{
+	struct shm_room room = shm_link_reserve(link, frame->length, 0);
+	const size_t skip = offsetof(struct shm_frame, kind);
+
+	if (!room.frame)
+		return false;
+	memcpy((char *)room.frame + skip, (const char *)frame + skip, sizeof(*frame) - skip);
+	if (room.size)
+		memcpy(room.bytes, payload, room.size);
+	shm_link_publish(link, room);
+	return true;
+}
+
+void shm_link_send_control(struct shm_link *link, struct shm_frame frame, const void *payload)
+{
+	if (link->broken)
+		return;
+	if (vb_list_empty(&link->backlog) && try_control(link, &frame, payload)) {
+		shm_link_notify(link);
+		return;
+	}
+	struct control *control = malloc(sizeof(*control) + frame.length);
+
+	if (!control) {
+		shm_link_break(link, "out of memory");
+		return;
+	}
+	control->frame = frame;
+	if (frame.length)
+		memcpy(control->payload, payload, frame.length);
+	/* The ring may only seem full, and this is no place to look at the receipt. */
+	if (vb_list_empty(&link->backlog))
+		vb_bell_ring(vb_engine_bell());
+	vb_list_append(&link->backlog, &control->node);
+}
+
+void shm_link_serve_waiting(struct shm_link *link)
+{
+	struct shm_qp *qp;
+
+	vb_list_each(control, &link->backlog, struct control, node) {
+		if (!try_control(link, &control->frame, control->payload))
+			return;
+		vb_list_remove(&control->node);
+		free(control);
+	}
+	/* In short turns, so that a bulk transfer starves nobody. */
+	while ((qp = vb_list_first(&link->waiting, struct shm_qp, waiter))) {
+		uint32_t before = link->produced;
+
+		vb_list_remove(&qp->waiter);
+		shm_qp_pump(qp, FRAMES_PER_TURN);
+		if (link->produced == before && link->waiting.prev == &qp->waiter)
+			break;
+	}
+}
+
+VB_INLINE bool carries_bytes(const struct shm_frame *frame)
+{
+	return frame->kind <= SHM_SEND_WITH_IMM || frame->kind == SHM_REPLY ||
+	       frame->kind == SHM_DATAGRAM || frame->kind == SHM_CM;
+}
+
+VB_INLINE bool locate_bytes(const struct shm_link *link, struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+
+	arrival->bytes = frame->bytes;
+	arrival->size = carries_bytes(frame) ? frame->length : 0;
+	if (arrival->size <= SHM_INLINE_SIZE)
+		return true;
+	if (!vb_range_holds(0, SHM_DATA_SIZE, frame->chunk.at, frame->chunk.size))
+		return false;
+	arrival->bytes = link->in->data + frame->chunk.at;
+	arrival->size = frame->chunk.size;
+	return true;
+}
+
+static void deliver_other(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	int cancel_state;
+
+	switch (arrival->frame.kind) {
+	case SHM_DATAGRAM:
+		shm_datagram_arrives(link, arrival);
+		break;
+	case SHM_REPLY:
+	case SHM_ABORT:
+		shm_reply_arrives(link, arrival);
+		break;
+	case SHM_GRANT:
+		shm_grant_arrives(link, &arrival->frame);
+		break;
+	case SHM_CM:
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+		shm_cm_receive(link, arrival);
+		pthread_setcancelstate(cancel_state, NULL);
+		break;
+	default:
+		shm_link_break(link, "it sent a frame of an unknown kind");
+	}
+}
+
+VB_INLINE void deliver(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	if (vb_unlikely(arrival->frame.kind > SHM_SYNC)) {
+		deliver_other(link, arrival);
+		return;
+	}
+	struct shm_verdict verdict = shm_request_arrives(link, arrival);
+
+	if (vb_unlikely(verdict.refusal)) {
+		link->in->verdicts[link->consumed % SHM_SLOTS] = verdict;
+		link->refused++;
+	}
+}
+
+VB_INLINE const struct shm_frame *next_frame(const struct shm_link *link)
+{
+	const struct shm_frame *frame = &link->in->frames[link->consumed % SHM_SLOTS];
+
+	/* Acquire: pairs with the release in shm_link_publish. */
+	return __atomic_load_n(&frame->stamp, __ATOMIC_ACQUIRE) == (uint16_t)(link->consumed + 1)
+		       ? frame
+		       : NULL;
+}
+
+static void publish_receipt(struct shm_link *link)
+{
+	/* Release: the frames are read, the bytes placed and the verdicts written. */
+	atomic_store_explicit(&link->in->receipt, shm_link_receipt(link), memory_order_release);
+	link->has_news = true;
+}
+
+__attribute__((noinline)) static void receive_batch(struct shm_link *link,
+						    const struct shm_frame *frame)
+{
+	uint32_t frames = 0, bytes = 0;
+	struct shm_arrival arrival;
+
+	link->expects_frames = false;
+	do {
+		arrival.frame = *frame;
+		/* Keeps the compiler from reading the shared frame again after we check the copy.
+		 */
+		__asm__("" : "+m"(arrival.frame));
+		if (arrival.frame.flags & SHM_STREAMING)
+			__builtin_prefetch(&link->in->frames[(link->consumed + 4) % SHM_SLOTS]);
+		if (vb_unlikely(!locate_bytes(link, &arrival))) {
+			shm_link_break(link, "it sent a frame that points outside its ring");
+			break;
+		}
+		take_receipt(link, arrival.frame.receipt);
+		deliver(link, &arrival);
+		link->consumed++;
+		bytes += arrival.size;
+		if (arrival.size >= SHM_CHUNK / 2)
+			publish_receipt(link);
+	} while (++frames < FRAMES_PER_BATCH && bytes < BYTES_PER_BATCH &&
+		 (frame = next_frame(link)));
+	publish_receipt(link);
+	/* Close behind a stream, we would take each line from its writer just before it is used. */
+	if (!frame && (arrival.frame.flags & SHM_STREAMING))
+		link->lag_until = vb_now() + STREAM_LAG;
+}
+
+bool shm_link_receive(struct shm_link *link)
+{
+	const struct shm_frame *frame = link->in && !link->broken ? next_frame(link) : NULL;
+
+	if (frame)
+		receive_batch(link, frame);
+	return frame;
+}
+
+/* A program may stop polling without notice. Its engine would take a tick or two to find out. */
+static void nudge_if_stuck(struct shm_link *link)
+{
+	if (++link->idle_passes % IDLE_PASSES_PER_CLOCK != 0 || !link->peer)
+		return;
+	uint64_t now = vb_now();
+
+	if (link->idle_passes == IDLE_PASSES_PER_CLOCK) {
+		link->idle_since = now;
+	} else if (now - link->idle_since > PATIENCE) {
+		uint32_t attention = shm_link_attention(link);
+
+		if ((attention & SHM_ATTENTION_MASK) == VB_POLLED)
+			shm_link_ring(link, attention);
+		link->expects_frames = false;
+		link->idle_passes = 0;
+	}
+}
+
+/* Looking at the receipt takes its line from the peer, and so delays the very answer we await. */
+static bool receipt_can_wait(struct shm_link *link, enum vb_pass pass, bool heard)
+{
+	if (!heard && pass == VB_PASS_PATIENT && vb_now() < link->receipt_due)
+		return true;
+	if (heard || pass == VB_PASS_PATIENT)
+		shm_bet_settle(&link->answer_brings_receipt, heard);
+	link->receipt_due = 0;
+	return false;
+}
+
+bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
+{
+	if (link->lag_until) {
+		/* Counts as work, so that nobody goes to sleep on it. */
+		if (vb_now() < link->lag_until)
+			return true;
+		link->lag_until = 0;
+	}
+	bool worked = shm_link_receive(link);
+
+	if (link->receipt_due && receipt_can_wait(link, pass, worked))
+		return false;
+	bool crowded = !vb_list_empty(&link->waiting) || !vb_list_empty(&link->backlog);
+	bool in_flight = link->flights_begun != link->flights_ended;
+
+	if (crowded || in_flight) {
+		worked |= shm_link_look(link);
+		if (!vb_list_empty(&link->waiting) || !vb_list_empty(&link->backlog))
+			shm_link_serve_waiting(link);
+	}
+	if (worked)
+		link->idle_passes = 0;
+	else if (crowded || in_flight || link->expects_frames)
+		nudge_if_stuck(link);
+	shm_link_notify(link);
+	return worked;
+}

@@ -1,0 +1,7 @@
+/* The driver for each kind of device. */
+#include "core/driver.h"
+#include "drivers/shm/node.h"
+
+const struct vb_driver *const vb_drivers[] = {
+	[VB_DEVICE_IB] = &vb_shm_driver,
+};
