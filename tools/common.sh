@@ -5,7 +5,7 @@ set -euo pipefail
 export LC_ALL=C
 unset VERBENA_DEVICE VERBENA_IDS VERBENA_FABRIC VERBENA_QUIET VERBENA_DEBUG
 
-readonly TIME_LIMIT=60
+readonly TIME_LIMIT=${TIME_LIMIT:-60} # seconds, for each program
 
 scratch=$(mktemp -d)
 server_pid=

@@ -178,6 +178,31 @@ static void rpoll_and_rselect_wait_on_ordinary_descriptors(void **state)
 	close(ends[1]);
 }
 
+static void a_device_buffer_registers_only_within_itself(void **state)
+{
+	__typeof__(&ibv_reg_buf_mr) reg = FROM(verbs, ibv_reg_buf_mr);
+	struct ibv_context *context = open_device();
+	struct ibv_pd *pd = FROM(verbs, ibv_alloc_pd)(context);
+	struct ibv_pd *other_pd = FROM(verbs, ibv_alloc_pd)(context);
+	struct ibv_buf *buffer;
+	char *start = FROM(verbs, ibv_alloc_buf)(pd, 100, &buffer);
+	struct ibv_mr *mr = reg(pd, buffer, start + 10, 90, IBV_ACCESS_LOCAL_WRITE);
+
+	assert_non_null(mr);
+	assert_ptr_equal(mr->addr, start + 10);
+	assert_int_equal(mr->length, 90);
+	assert_null(reg(pd, buffer, start + 10, 91, 0));
+	assert_null(reg(pd, buffer, start - 1, 1, 0));
+	assert_null(reg(other_pd, buffer, start, 1, 0));
+	assert_int_equal(errno, EINVAL);
+
+	assert_int_equal(FROM(verbs, ibv_dereg_mr)(mr), 0);
+	FROM(verbs, ibv_free_buf)(buffer);
+	assert_int_equal(FROM(verbs, ibv_dealloc_pd)(other_pd), 0);
+	assert_int_equal(FROM(verbs, ibv_dealloc_pd)(pd), 0);
+	assert_int_equal(FROM(verbs, ibv_close_device)(context), 0);
+}
+
 /* Vendor libraries look behind struct ibv_device to see whether it is theirs. */
 static void libmlx5_declines_our_device(void **state)
 {
@@ -221,6 +246,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_sysfs_file_loses_its_newline),
 		cmocka_unit_test(probes_for_missing_features_give_eopnotsupp),
 		cmocka_unit_test(rpoll_and_rselect_wait_on_ordinary_descriptors),
+		cmocka_unit_test(a_device_buffer_registers_only_within_itself),
 		cmocka_unit_test(libmlx5_declines_our_device),
 		cmocka_unit_test(libefa_declines_our_device),
 	};

@@ -1,4 +1,4 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/drivers/shm)
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/cm)
 	return()
 endif()
 

@@ -82,7 +82,7 @@ int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 	return vb_unsupported_errno();
 }
 
-/* DMA handles and buffers that the device allocates */
+/* DMA handles, and device memory as a DMA-buf */
 
 struct ibv_dmah *ibv_alloc_dmah(struct ibv_context *context, struct ibv_dmah_init_attr *attr)
 {
@@ -100,26 +100,6 @@ struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init
 }
 
 int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm)
-{
-	return vb_unsupported_minus_one();
-}
-
-void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
-{
-	return vb_unsupported_null();
-}
-
-void ibv_free_buf(struct ibv_buf *buf)
-{
-}
-
-struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr, size_t length,
-			      int access)
-{
-	return vb_unsupported_null();
-}
-
-int ibv_export_buf_dmabuf_fd(struct ibv_buf *buf)
 {
 	return vb_unsupported_minus_one();
 }
