@@ -16,7 +16,7 @@ PEERS ?= $(CURDIR)/.peers
 export ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
 
-BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libibverbs-dev librdmacm-dev
+BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev
 TEST_PACKAGES := libcmocka-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest spin valgrind
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
 

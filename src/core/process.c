@@ -8,6 +8,7 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/memory.h"
+#include "core/traffic.h"
 #include "os/fd.h"
 
 struct abandoned {
@@ -93,6 +94,7 @@ static void become_child(void)
 		devices[i].driver->forget();
 	}
 	vb_keys_forget();
+	vb_traffic_forget();
 	vb_engine_forget();
 	vb_process_lock.waiters = 0;
 	vb_leave();

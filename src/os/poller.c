@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <stddef.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "os/fd.h"
 
@@ -46,4 +48,14 @@ void *vb_poller_next(int poller, unsigned int *events)
 		return NULL;
 	*events = event.events;
 	return event.data.ptr;
+}
+
+int vb_poller_batch(int poller, struct vb_ready ready[VB_POLLER_BATCH])
+{
+	struct epoll_event events[VB_POLLER_BATCH];
+	int count = (int)syscall(SYS_epoll_pwait, poller, events, VB_POLLER_BATCH, 0, NULL, 0);
+
+	for (int i = 0; i < count; i++)
+		ready[i] = (struct vb_ready){ events[i].data.ptr, events[i].events };
+	return count < 0 ? 0 : count;
 }
