@@ -17,7 +17,6 @@ static void do_nothing(void)
 #define DOES_NOTHING(name) void name(void) __attribute__((alias("do_nothing")))
 #define GIVES_ERRNO(name) int name(void) __attribute__((alias("vb_unsupported_errno")))
 #define GIVES_MINUS_ONE(name) int name(void) __attribute__((alias("vb_unsupported_minus_one")))
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
 #define GIVES_NULL(name) void *name(void) __attribute__((alias("vb_unsupported_null")))
 
 /* One for each IBVERBS_PRIVATE node of libibverbs.map, which leaves room for releases to come. */
