@@ -15,17 +15,31 @@
 typedef sigjmp_buf escape_t;
 #define set_escape(escape) sigsetjmp(escape, 0)
 #define take_escape(escape) siglongjmp(escape, 1)
+/* ThreadSanitizer holds a lock during each atomic access, and a jump would leave it held. */
+#define MAY_FAULT static __attribute__((no_sanitize("thread"), noinline))
 #else
 typedef void *escape_t[5];
 #define set_escape(escape) __builtin_setjmp(escape)
 #define take_escape(escape) __builtin_longjmp(escape, 1)
+#define MAY_FAULT VB_INLINE
 #endif
+
+/* GCC expects a jump only out of a call. Without one in sight, it drops the place to land. */
+VB_INLINE void seem_to_call(void)
+{
+	void (*function)(void) = NULL;
+
+	__asm__("" : "+r"(function));
+	if (__builtin_expect(function != NULL, 0))
+		function();
+}
 
 /* The body of a function that returns whether `access` ran without a fault. */
 #define GUARDED(access)                                                                            \
 	escape_t escape;                                                                           \
 	if (set_escape(escape))                                                                    \
 		return false;                                                                      \
+	seem_to_call();                                                                            \
 	guarding = &escape;                                                                        \
 	/* Both fences keep the compiler from moving the access off guard. */                      \
 	atomic_signal_fence(memory_order_seq_cst);                                                 \
@@ -145,7 +159,7 @@ VB_INLINE void copy(char *to, const char *from, size_t size)
 		__atomic_store_n((type *)(void *)((to) + body), end, __ATOMIC_RELEASE);            \
 	} while (0)
 
-VB_INLINE void copy_in_order(char *to, const char *from, size_t size)
+MAY_FAULT void copy_in_order(char *to, const char *from, size_t size)
 {
 	uintptr_t limit = (uintptr_t)to + size;
 
@@ -167,15 +181,25 @@ bool vb_guarded_copy_in_order(void *to, const void *from, size_t size)
 	GUARDED(copy_in_order(to, from, size));
 }
 
+MAY_FAULT uint64_t fetch_add(uint64_t *word, uint64_t add)
+{
+	return atomic_fetch_add((_Atomic uint64_t *)word, add);
+}
+
+MAY_FAULT uint64_t compare_swap(uint64_t *word, uint64_t compare, uint64_t swap)
+{
+	atomic_compare_exchange_strong((_Atomic uint64_t *)word, &compare, swap);
+	return compare;
+}
+
 bool vb_guarded_fetch_add(uint64_t *word, uint64_t add, uint64_t *old)
 {
-	GUARDED(*old = atomic_fetch_add((_Atomic uint64_t *)word, add));
+	GUARDED(*old = fetch_add(word, add));
 }
 
 bool vb_guarded_compare_swap(uint64_t *word, uint64_t compare, uint64_t swap, uint64_t *old)
 {
-	*old = compare;
-	GUARDED(atomic_compare_exchange_strong((_Atomic uint64_t *)word, old, swap));
+	GUARDED(*old = compare_swap(word, compare, swap));
 }
 
 __attribute__((no_sanitize("address", "thread"), noinline)) static void touch(volatile char *byte,
