@@ -12,10 +12,11 @@ target_compile_options(harness PUBLIC -Wno-override-init -Wno-missing-field-init
 function(add_device_test name device)
 	string(MD5 fabric "${PROJECT_BINARY_DIR} ${name}")
 	string(SUBSTRING ${fabric} 0 16 fabric)
-	if(EXISTS ${PROJECT_SOURCE_DIR}/src/drivers/shm)
-		add_test(NAME ${name} COMMAND verbena run --device ${device} --fabric ${fabric} -- ${ARGN})
-		set_tests_properties(${name} PROPERTIES ENVIRONMENT TSAN_OPTIONS=die_after_fork=0)
-	endif()
+	add_test(NAME ${name} COMMAND verbena run --device ${device} --fabric ${fabric} -- ${ARGN})
+	# Forked children start threads. ASan's own stack checks do not survive pthread_cancel(),
+	# unless it keeps the variables off the real stack.
+	set_tests_properties(${name} PROPERTIES ENVIRONMENT
+		"TSAN_OPTIONS=die_after_fork=0:atexit_sleep_ms=0;ASAN_OPTIONS=detect_stack_use_after_return=1")
 endfunction()
 
 file(GLOB topics CONFIGURE_DEPENDS *.c)

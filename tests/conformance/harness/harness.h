@@ -257,11 +257,19 @@ bool takes_receive(enum ibv_wr_opcode op);
 
 struct ibv_wc expect_at(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status status, const char *file,
 			int line);
+/* Waits for the next completion, whatever it is. */
+struct ibv_wc next_completion(struct ibv_cq *cq);
 bool stays_empty(struct ibv_cq *cq);
 /* Proves that a connection works, with one send between the first bytes of the buffers. */
 void exchange(struct end *from, struct end *to);
 /* Proves it without the other end's help: a write and a read, within the first 128 bytes. */
 void write_and_read_back(struct end *end);
+
+/*
+ * For code that touches memory which the device also does. The two are ordered by way of another
+ * process, or on purpose not at all, and ThreadSanitizer would take either for a race.
+ */
+#define DEVICE_MEMORY __attribute__((no_sanitize("thread")))
 
 /* A pattern that holds no zero and differs with the seed and the position. */
 void fill(void *data, size_t length, unsigned int seed);

@@ -1,4 +1,5 @@
 /* Child processes, and a socket to each. */
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -96,6 +97,19 @@ static void leave_cmocka(void)
 	forget_deferred();
 }
 
+/* ThreadSanitizer dies if a child's thread is given the stack of one of its parent's. */
+static void outgrow_inherited_stacks(void)
+{
+	pthread_attr_t attr;
+	size_t size;
+
+	assert_ok(pthread_getattr_default_np(&attr));
+	assert_ok(pthread_attr_getstacksize(&attr, &size));
+	assert_ok(pthread_attr_setstacksize(&attr, 2 * size));
+	assert_ok(pthread_setattr_default_np(&attr));
+	pthread_attr_destroy(&attr);
+}
+
 struct peer *peer_fork(void (*body)(struct peer *parent, const void *arg), const void *arg)
 {
 	int sockets[2];
@@ -108,6 +122,7 @@ struct peer *peer_fork(void (*body)(struct peer *parent, const void *arg), const
 	if (pid == 0) {
 		close(sockets[0]);
 		leave_cmocka();
+		outgrow_inherited_stacks();
 		body(&(struct peer){ .socket = sockets[1] }, arg);
 		release_all();
 		_exit(0);

@@ -129,6 +129,14 @@ struct ibv_wc expect_at(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status statu
 	return wc;
 }
 
+struct ibv_wc next_completion(struct ibv_cq *cq)
+{
+	struct ibv_wc wc;
+
+	assert_int_equal(poll_for(cq, &wc, DEADLINE_MS), 1);
+	return wc;
+}
+
 bool stays_empty(struct ibv_cq *cq)
 {
 	struct ibv_wc wc;
@@ -162,20 +170,20 @@ void write_and_read_back(struct end *end)
 	assert_filled(end->buf + length, length, id);
 }
 
-static uint8_t pattern(size_t position, unsigned int seed)
+DEVICE_MEMORY static uint8_t pattern(size_t position, unsigned int seed)
 {
 	uint64_t mixed = (position + ((uint64_t)seed << 32)) * 0x9e3779b97f4a7c15;
 
 	return (mixed >> 56 ^ mixed >> 37) | 1;
 }
 
-void fill(void *data, size_t length, unsigned int seed)
+DEVICE_MEMORY void fill(void *data, size_t length, unsigned int seed)
 {
 	for (size_t i = 0; i < length; i++)
 		((uint8_t *)data)[i] = pattern(i, seed);
 }
 
-size_t filled_prefix(const void *data, size_t length, unsigned int seed)
+DEVICE_MEMORY size_t filled_prefix(const void *data, size_t length, unsigned int seed)
 {
 	size_t i = 0;
 
@@ -184,7 +192,7 @@ size_t filled_prefix(const void *data, size_t length, unsigned int seed)
 	return i;
 }
 
-size_t zero_prefix(const void *data, size_t length)
+DEVICE_MEMORY size_t zero_prefix(const void *data, size_t length)
 {
 	size_t i = 0;
 
