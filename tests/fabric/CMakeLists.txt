@@ -1,0 +1,35 @@
+# What only the ib device promises, and the conformance suite in harder surroundings.
+set(conformance ${PROJECT_SOURCE_DIR}/tests/conformance)
+
+add_executable(fabric_reach reach.c)
+target_link_libraries(fabric_reach PRIVATE harness)
+add_device_test(fabric.reach ib=first,ib=second $<TARGET_FILE:fabric_reach>)
+
+file(GLOB topics CONFIGURE_DEPENDS ${conformance}/*.c)
+foreach(source IN LISTS topics)
+	cmake_path(GET source STEM topic)
+	add_device_test(fabric.no_process_vm.${topic} ib
+		$<TARGET_FILE:forbid-process-vm> $<TARGET_FILE:conformance_${topic}>)
+endforeach()
+
+# Users check their own programs against our ordinary build.
+if(SANITIZE)
+	return()
+endif()
+
+foreach(topic transfer progress channel unmapped)
+	add_executable(asan_${topic} ${conformance}/${topic}.c)
+	target_compile_options(asan_${topic} PRIVATE -fsanitize=address)
+	target_link_libraries(asan_${topic} PRIVATE harness -fsanitize=address)
+	add_device_test(fabric.asan.${topic} ib $<TARGET_FILE:asan_${topic}>)
+endforeach()
+
+function(add_valgrind_test topic)
+	add_device_test(fabric.valgrind.${topic} ib valgrind --quiet --error-exitcode=1
+		--leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite
+		$<TARGET_FILE:conformance_${topic}> ${ARGN})
+endfunction()
+
+add_valgrind_test(queues)
+add_valgrind_test(progress passive_target)
+add_valgrind_test(memory heap)
