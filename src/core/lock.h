@@ -4,6 +4,9 @@
  *
  * Nobody may be cancelled while holding it. vb_enter, timers and watches switch cancellation off.
  * Posting and polling cannot afford to, so what they reach must call no cancellation point.
+ *
+ * An atomic instruction costs a quarter of a small message. So a thread that keeps taking the
+ * lock becomes its favourite and enters by plain stores, until another thread wants it.
  */
 #pragma once
 
@@ -13,59 +16,70 @@
 
 #include "util/compiler.h"
 
+struct vb_locker {
+	atomic_bool inside; /* as the favourite */
+	bool holds;	    /* in the ordinary way */
+	int cancel_state;
+};
+
 struct vb_lock {
-	VB_APART _Atomic(void *) owner;
+	VB_APART _Atomic(struct vb_locker *) favourite;
+	atomic_bool taken;
 	atomic_uint waiters;
 };
 
 extern struct vb_lock vb_process_lock __attribute__((visibility("hidden")));
+extern _Thread_local struct vb_locker vb_locker
+	__attribute__((visibility("hidden"), tls_model("initial-exec")));
 
-/* Present in programs built with ThreadSanitizer, which sees our memcpy but not our atomics. */
-extern void vb_tsan_acquire(void *lock) __asm__("__tsan_acquire") __attribute__((weak));
-extern void vb_tsan_release(void *lock) __asm__("__tsan_release") __attribute__((weak));
-
-void vb_lock_wait(void);
-void vb_lock_give_way(void);
+/* Lets the lock have favourites. It is quickest before the process has a second thread. */
+void vb_lock_prepare(void);
+void vb_lock_forget(void);
+void vb_lock_ordinarily(bool politely);
+void vb_unlock_ordinarily(void);
+VB_COLD _Noreturn void vb_lock_reentered(void);
 
 VB_INLINE bool vb_lock_is_mine(void)
 {
-	return atomic_load_explicit(&vb_process_lock.owner, memory_order_relaxed) ==
-	       __builtin_thread_pointer();
+	return atomic_load_explicit(&vb_locker.inside, memory_order_relaxed) || vb_locker.holds;
 }
 
 #define vb_assert_locked() assert(vb_lock_is_mine())
 
-VB_INLINE bool vb_try_lock(void)
+VB_INLINE bool vb_lock_as_favourite(void)
 {
-	void *nobody = NULL;
-
-	/* Acquire and release order each holder's changes before the next holder's reads. */
-	return atomic_compare_exchange_strong_explicit(&vb_process_lock.owner, &nobody,
-						       __builtin_thread_pointer(),
-						       memory_order_acquire, memory_order_relaxed);
+	if (vb_unlikely(vb_lock_is_mine()))
+		vb_lock_reentered();
+	atomic_store_explicit(&vb_locker.inside, true, memory_order_relaxed);
+	/* The processor's half of this fence is supplied by whoever ends the favour. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (vb_likely(atomic_load_explicit(&vb_process_lock.favourite, memory_order_acquire) ==
+		      &vb_locker))
+		return true;
+	atomic_store_explicit(&vb_locker.inside, false, memory_order_release);
+	return false;
 }
 
 VB_INLINE void vb_lock(void)
 {
-	if (vb_unlikely(!vb_try_lock()))
-		vb_lock_wait();
-	if (vb_unlikely(vb_tsan_acquire))
-		vb_tsan_acquire(&vb_process_lock);
+	if (!vb_lock_as_favourite())
+		vb_lock_ordinarily(false);
 }
 
 /* For callers that spin, and would otherwise starve those who wait. */
 VB_INLINE void vb_lock_politely(void)
 {
-	if (vb_unlikely(atomic_load_explicit(&vb_process_lock.waiters, memory_order_relaxed)))
-		vb_lock_give_way();
-	vb_lock();
+	if (!vb_lock_as_favourite())
+		vb_lock_ordinarily(true);
 }
 
 VB_INLINE void vb_unlock(void)
 {
-	if (vb_unlikely(vb_tsan_release))
-		vb_tsan_release(&vb_process_lock);
-	atomic_store_explicit(&vb_process_lock.owner, NULL, memory_order_release);
+	/* Release: the next holder sees all that this one did. */
+	if (vb_likely(!vb_locker.holds))
+		atomic_store_explicit(&vb_locker.inside, false, memory_order_release);
+	else
+		vb_unlock_ordinarily();
 }
 
 /* The lock, with cancellation off. */

@@ -96,13 +96,14 @@ static void become_child(void)
 	vb_keys_forget();
 	vb_traffic_forget();
 	vb_engine_forget();
-	vb_process_lock.waiters = 0;
+	vb_lock_forget();
 	vb_leave();
 }
 
 int vb_process_watch(void)
 {
 	watching = true;
+	vb_lock_prepare();
 	return -pthread_atfork(vb_enter, vb_leave, become_child);
 }
 

@@ -89,9 +89,19 @@ VB_INLINE void vb_receive_complete(struct vb_qp *qp, struct ibv_wc arrival, bool
 {
 	struct vb_cqe *entry = vb_cq_next(qp->recv_cq);
 
-	entry->wc = arrival;
-	entry->wc.wr_id = qp->receiving->wr_id;
-	entry->wc.qp_num = qp->ibv.qp_num;
+	/* Field by field: copying the whole would stall behind the stores that built it. */
+	entry->wc = (struct ibv_wc){
+		.wr_id = qp->receiving->wr_id,
+		.status = arrival.status,
+		.opcode = arrival.opcode,
+		.byte_len = arrival.byte_len,
+		.imm_data = arrival.imm_data,
+		.qp_num = qp->ibv.qp_num,
+		.src_qp = arrival.src_qp,
+		.wc_flags = arrival.wc_flags,
+		.slid = arrival.slid,
+		.sl = arrival.sl,
+	};
 	entry->freed = qp->srq ? &qp->srq->rq.freed : &qp->own_rq.freed;
 	entry->frees = 1;
 	qp->receiving = NULL;

@@ -1,11 +1,13 @@
 #include "os/thread.h"
 
+#include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "os/clock.h"
+#include "os/process.h"
 
 /* A short time slice lets a thread that wakes displace one that spins (Linux 6.12). */
 void vb_thread_ask_for_prompt_wakeups(void)
@@ -43,6 +45,20 @@ void vb_thread_nap(uint64_t duration)
 	struct timespec span = vb_timespec(duration);
 
 	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &span, NULL);
+}
+
+bool vb_threads_can_fence(void)
+{
+	/* Valgrind runs one thread at a time, so there is nothing to gain. */
+	return !vb_under_valgrind() &&
+	       !syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
+}
+
+void vb_threads_fence(void)
+{
+	/* Should a later seccomp filter forbid it, a running thread's stores drain during the nap. */
+	if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
+		vb_thread_nap(VB_MILLISECOND);
 }
 
 void vb_signals_hold(sigset_t *before)

@@ -12,6 +12,10 @@ void vb_thread_ask_for_prompt_wakeups(void);
 /* Sleeps, and is no cancellation point. */
 void vb_thread_nap(uint64_t duration);
 
+/* Makes every running thread of this process pass a full fence, if vb_threads_can_fence said so. */
+void vb_threads_fence(void);
+bool vb_threads_can_fence(void);
+
 /* Holds back this thread's signals, so that a wait that starts by spinning misses none. */
 void vb_signals_hold(sigset_t *before);
 /* Delivers the held signals. Returns whether one of them would have interrupted a read(2). */

@@ -105,19 +105,32 @@ VB_INLINE uint32_t shm_link_attention(const struct shm_link *link)
 	return atomic_load_explicit(&link->peer->attention, memory_order_relaxed);
 }
 
-/* Wakes the peer if it would not notice what we have just written. */
-VB_INLINE void shm_link_notify(struct shm_link *link)
+VB_INLINE void shm_link_ring_if_asleep(struct shm_link *link)
 {
-	if (!link->has_news || vb_unlikely(!link->peer))
-		return;
-	link->has_news = false;
-	/* Pairs with the engine's fence: either we see VB_ASLEEP, or its last pass sees our news.
-	 */
-	atomic_thread_fence(memory_order_seq_cst);
 	uint32_t attention = shm_link_attention(link);
 
 	if (vb_unlikely((attention & SHM_ATTENTION_MASK) == VB_ASLEEP))
 		shm_link_ring(link, attention);
+}
+
+/* Makes certain that the peer notices what we have written. */
+VB_INLINE void shm_link_insist(struct shm_link *link)
+{
+	if (!link->has_news || vb_unlikely(!link->peer))
+		return;
+	link->has_news = false;
+	/* Pairs with the engine's fence: either we see VB_ASLEEP, or its last pass sees our news. */
+	atomic_thread_fence(memory_order_seq_cst);
+	shm_link_ring_if_asleep(link);
+}
+
+/* The fence is dear, so it is left to our next idle pass whenever one is sure to come. */
+VB_INLINE void shm_link_notify(struct shm_link *link)
+{
+	if (vb_unlikely(shm_node->attention == VB_ASLEEP))
+		shm_link_insist(link);
+	else if (link->has_news && vb_likely(link->peer))
+		shm_link_ring_if_asleep(link);
 }
 
 VB_INLINE uint32_t shm_link_receipt(const struct shm_link *link)

@@ -75,6 +75,7 @@ static void attend(struct vb_source *source, enum vb_attention attention)
 	uint32_t changes =
 		(atomic_load_explicit(word, memory_order_relaxed) | SHM_ATTENTION_MASK) + 1;
 
+	shm_node->attention = attention;
 	atomic_store_explicit(word, changes | attention, memory_order_relaxed);
 }
 

@@ -11,6 +11,7 @@
 struct shm_node {
 	struct vb_source source;
 	struct vb_list links;
+	enum vb_attention attention;
 	struct shm_status *status;
 	int status_fd;
 	uint32_t number;

@@ -300,11 +300,13 @@ static void nudge_if_stuck(struct shm_link *link)
 /* Looking at the receipt takes its line from the peer, and so delays the very answer we await. */
 static bool receipt_can_wait(struct shm_link *link, enum vb_pass pass, bool heard)
 {
-	if (!heard && pass == VB_PASS_PATIENT && vb_now() < link->receipt_due)
+	if (!heard && pass == VB_PASS_PATIENT &&
+	    (link->idle_passes++ % (IDLE_PASSES_PER_CLOCK / 2) || vb_now() < link->receipt_due))
 		return true;
 	if (heard || pass == VB_PASS_PATIENT)
 		shm_bet_settle(&link->answer_brings_receipt, heard);
 	link->receipt_due = 0;
+	link->idle_passes = 0;
 	return false;
 }
 
@@ -332,6 +334,9 @@ bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 		link->idle_passes = 0;
 	else if (crowded || in_flight || link->expects_frames)
 		nudge_if_stuck(link);
-	shm_link_notify(link);
+	if (worked)
+		shm_link_notify(link);
+	else
+		shm_link_insist(link);
 	return worked;
 }
