@@ -167,24 +167,37 @@ enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access
 	return VB_DENIED_UNMAPPED;
 }
 
+/* Moves on to the entry that holds the byte at `offset`, and returns how much to take of it. */
+static uint32_t next_piece(const struct ibv_sge **sge, uint32_t *offset, uint32_t size)
+{
+	for (; *offset >= (*sge)->length; ++*sge)
+		*offset -= (*sge)->length;
+	return MIN(size, (*sge)->length - *offset);
+}
+
+const struct ibv_sge *vb_buffers_copy_across(struct vb_buffers buffers, unsigned int right,
+					     uint32_t offset, char *bytes, uint32_t size)
+{
+	for (uint32_t piece; size; size -= piece, offset += piece, bytes += piece) {
+		piece = next_piece(&buffers.sge, &offset, size);
+		if (!vb_sge_copy(buffers.pd, buffers.sge, right, offset, bytes, piece))
+			return buffers.sge;
+	}
+	return NULL;
+}
+
 const struct ibv_sge *vb_buffers_list(struct vb_buffers buffers, unsigned int right,
 				      uint32_t offset, uint32_t size, struct iovec *pieces,
 				      size_t *count)
 {
 	*count = 0;
-	for (const struct ibv_sge *sge = buffers.sge; size; sge++) {
-		if (offset >= sge->length) {
-			offset -= sge->length;
-			continue;
-		}
-		uint32_t piece = MIN(size, sge->length - offset);
-		char *memory = vb_access_resolve(buffers.pd, vb_access_of(sge, right));
+	for (uint32_t piece; size; size -= piece, offset += piece) {
+		piece = next_piece(&buffers.sge, &offset, size);
+		char *memory = vb_access_resolve(buffers.pd, vb_access_of(buffers.sge, right));
 
 		if (!memory)
-			return sge;
+			return buffers.sge;
 		pieces[(*count)++] = (struct iovec){ memory + offset, piece };
-		size -= piece;
-		offset = 0;
 	}
 	return NULL;
 }

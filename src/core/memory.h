@@ -102,30 +102,30 @@ VB_INLINE struct vb_access vb_access_of(const struct ibv_sge *sge, unsigned int 
 	return (struct vb_access){ sge->addr, sge->length, sge->lkey, right };
 }
 
-/*
- * Copies out of the buffers, or into them if `right` is IBV_ACCESS_LOCAL_WRITE.
- * Returns NULL, or the entry that failed.
- */
+/* Copies out of one entry, or into it if `right` is IBV_ACCESS_LOCAL_WRITE. */
+VB_INLINE bool vb_sge_copy(const struct vb_pd *pd, const struct ibv_sge *sge, unsigned int right,
+			   uint32_t offset, char *bytes, uint32_t size)
+{
+	char *memory = vb_access_resolve(pd, vb_access_of(sge, right));
+
+	if (vb_unlikely(!memory))
+		return false;
+	return right ? vb_guarded_copy(memory + offset, bytes, size)
+		     : vb_guarded_copy(bytes, memory + offset, size);
+}
+
+const struct ibv_sge *vb_buffers_copy_across(struct vb_buffers buffers, unsigned int right,
+					     uint32_t offset, char *bytes, uint32_t size);
+
+/* The same for a run of entries. Returns NULL, or the entry that failed. */
 VB_INLINE const struct ibv_sge *vb_buffers_copy(struct vb_buffers buffers, unsigned int right,
 						uint32_t offset, char *bytes, uint32_t size)
 {
-	for (const struct ibv_sge *sge = buffers.sge; size; sge++) {
-		if (offset >= sge->length) {
-			offset -= sge->length;
-			continue;
-		}
-		uint32_t piece = MIN(size, sge->length - offset);
-		char *memory = vb_access_resolve(buffers.pd, vb_access_of(sge, right));
-
-		if (vb_unlikely(!memory ||
-				!(right ? vb_guarded_copy(memory + offset, bytes, piece)
-					: vb_guarded_copy(bytes, memory + offset, piece))))
-			return sge;
-		bytes += piece;
-		size -= piece;
-		offset = 0;
-	}
-	return NULL;
+	if (vb_unlikely(!size || (uint64_t)offset + size > buffers.sge->length))
+		return vb_buffers_copy_across(buffers, right, offset, bytes, size);
+	return vb_likely(vb_sge_copy(buffers.pd, buffers.sge, right, offset, bytes, size))
+		       ? NULL
+		       : buffers.sge;
 }
 
 /* Lists the memory for a system call, in at most VB_MAX_SGE pieces. Returns as above. */

@@ -86,9 +86,33 @@ static void pass_to_program(int number, siginfo_t *info, void *context)
 		action.sa_handler(number);
 }
 
+/* The linker marks the ends of the section that vb_guarded_move_word fills. */
+#define BOUND(name) __asm__(name) __attribute__((weak, visibility("hidden")))
+extern const struct vb_fixup first_fixup[] BOUND("__start_vb_fixups");
+extern const struct vb_fixup end_of_fixups[] BOUND("__stop_vb_fixups");
+
+static bool resume_at_fixup(ucontext_t *context)
+{
+#if defined(__x86_64__)
+#define PLACE(field) ((greg_t)(&(field)) + (field))
+	greg_t *at = &context->uc_mcontext.gregs[REG_RIP];
+
+	for (const struct vb_fixup *fixup = first_fixup; fixup != end_of_fixups; fixup++) {
+		if (*at >= PLACE(fixup->start) && *at < PLACE(fixup->end)) {
+			*at = PLACE(fixup->resume);
+			return true;
+		}
+	}
+#endif
+	return false;
+}
+
 static void on_fault(int number, siginfo_t *info, void *context)
 {
 	escape_t *escape = guarding;
+
+	if (info->si_code > 0 && resume_at_fixup(context))
+		return;
 
 	if (!escape || info->si_code <= 0) {
 		pass_to_program(number, info, context);
@@ -139,22 +163,12 @@ __attribute__((no_sanitize("address", "thread"))) bool vb_guard_holds(int number
 	return (number == SIGSEGV || number == SIGBUS) && installed;
 }
 
-VB_INLINE void copy(char *to, const char *from, size_t size)
-{
-	if (size - 8 <= 8) {
-		memcpy(to, from, 8);
-		memcpy(to + size - 8, from + size - 8, 8);
-	} else if (size) {
-		memcpy(to, from, size);
-	}
-}
-
 /* The release stores keep the body, and every earlier write, ahead of the end. */
 #define COPY_ENDING_WITH(type, to, from, size)                                                     \
 	do {                                                                                       \
 		size_t body = (size) - sizeof(type);                                               \
 		type end;                                                                          \
-		copy(to, from, body);                                                              \
+		memcpy(to, from, body);                                                            \
 		memcpy(&end, (from) + body, sizeof(end));                                          \
 		__atomic_store_n((type *)(void *)((to) + body), end, __ATOMIC_RELEASE);            \
 	} while (0)
@@ -171,12 +185,12 @@ MAY_FAULT void copy_in_order(char *to, const char *from, size_t size)
 		COPY_ENDING_WITH(uint8_t, to, from, size);
 }
 
-bool vb_guarded_copy(void *to, const void *from, size_t size)
+bool vb_guarded_copy_any(void *to, const void *from, size_t size)
 {
-	GUARDED(copy(to, from, size));
+	GUARDED(size ? memcpy(to, from, size) : NULL);
 }
 
-bool vb_guarded_copy_in_order(void *to, const void *from, size_t size)
+bool vb_guarded_copy_any_in_order(void *to, const void *from, size_t size)
 {
 	GUARDED(copy_in_order(to, from, size));
 }

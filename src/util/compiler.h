@@ -5,6 +5,7 @@
 
 #define VB_API __attribute__((visibility("default")))
 #define VB_COLD __attribute__((cold, noinline))
+#define VB_OUT_OF_LINE __attribute__((noinline))
 #define VB_INLINE static inline __attribute__((always_inline))
 #define VB_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 

@@ -18,5 +18,6 @@ static inline bool vb_before(uint32_t a, uint32_t b)
 
 static inline bool vb_range_holds(uint64_t start, uint64_t size, uint64_t address, uint64_t length)
 {
-	return address >= start && length <= size && address - start <= size - length;
+	/* An address below the start wraps to a distance above any size. */
+	return address - start <= size && length <= size - (address - start);
 }

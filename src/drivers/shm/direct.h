@@ -10,12 +10,13 @@ VB_INLINE bool shm_is_lone_write(const struct shm_qp *qp)
 {
 	const struct vb_qp *core = &qp->core;
 
-	return core->sq.posted - core->sq.done <= SHM_FEW_WRITES && core->sent != core->sq.posted &&
+	return !qp->link->streaming && core->sq.posted - core->sq.done <= SHM_FEW_WRITES &&
+	       core->sent != core->sq.posted &&
 	       vb_send_at(core, core->sq.posted - 1)->opcode == IBV_WR_RDMA_WRITE &&
 	       core->ibv.qp_type == IBV_QPT_RC && qp->link->peer && qp->link->in != qp->link->out;
 }
 
-void shm_transmit_lone_writes(struct shm_qp *qp);
+VB_OUT_OF_LINE void shm_transmit_lone_writes(struct shm_qp *qp);
 void shm_grant_arrives(struct shm_link *link, const struct shm_frame *frame);
 
 /* The target's side. The key has just passed every check, for this queue pair. */

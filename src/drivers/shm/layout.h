@@ -37,9 +37,9 @@ enum shm_kind {
 };
 
 enum shm_flags {
-	SHM_SOLICITED = 1 << 0,
+	SHM_STREAMING = 1 << 0, /* more is likely to follow at once */
 	SHM_WANTS_GRANT = 1 << 1,
-	SHM_STREAMING = 1 << 2,	    /* more is likely to follow at once */
+	SHM_SOLICITED = 1 << 2,
 	SHM_HAS_IMMEDIATE = 1 << 3, /* for a datagram, as is the next */
 	SHM_HAS_GRH = 1 << 4,
 	SHM_UNRELIABLE = 1 << 5,

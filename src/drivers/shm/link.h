@@ -29,6 +29,8 @@ struct shm_link {
 	struct shm_ring *out;
 	uint32_t produced, receipted, refusals_seen;
 	uint32_t data_produced, data_receipted;
+	uint32_t burst_start;
+	bool streaming;
 	uint32_t flights_begun, flights_ended;
 	struct vb_list waiting; /* queue pairs that found the ring full */
 	struct vb_list backlog; /* and control frames that did */
@@ -119,7 +121,8 @@ VB_INLINE void shm_link_insist(struct shm_link *link)
 	if (!link->has_news || vb_unlikely(!link->peer))
 		return;
 	link->has_news = false;
-	/* Pairs with the engine's fence: either we see VB_ASLEEP, or its last pass sees our news. */
+	/* Pairs with the engine's fence: either we see VB_ASLEEP, or its last pass sees our news.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	shm_link_ring_if_asleep(link);
 }
@@ -144,11 +147,13 @@ struct shm_room {
 	char *bytes;
 	uint32_t size;
 	uint32_t data_end;
+	bool chunked; /* the bytes are in the ring's data, not in the frame */
 };
 
 /* Small enough that the two cores' copies overlap, large enough that they run at full speed. */
 #define SHM_CHUNK (32U << 10)
-#define SHM_PREFETCH_AHEAD 8
+#define SHM_STREAM_DEPTH 16
+#define SHM_PREFETCH_AHEAD 32
 
 VB_INLINE struct shm_room shm_link_reserve(struct shm_link *link, uint32_t length, uint32_t offset)
 {
@@ -157,7 +162,7 @@ VB_INLINE struct shm_room shm_link_reserve(struct shm_link *link, uint32_t lengt
 	if (vb_unlikely(link->produced - link->receipted == SHM_SLOTS))
 		return (struct shm_room){ 0 };
 	if (length <= SHM_INLINE_SIZE)
-		return (struct shm_room){ frame, frame->bytes, length, link->data_produced };
+		return (struct shm_room){ frame, frame->bytes, length, link->data_produced, false };
 
 	/* A link that is seldom full then touches few pages. */
 	if (link->produced == link->receipted)
@@ -171,19 +176,32 @@ VB_INLINE struct shm_room shm_link_reserve(struct shm_link *link, uint32_t lengt
 
 	if (end - link->data_receipted > SHM_DATA_SIZE)
 		return (struct shm_room){ 0 };
-	return (struct shm_room){ frame, link->out->data + start % SHM_DATA_SIZE, size, end };
+	return (struct shm_room){ frame, link->out->data + start % SHM_DATA_SIZE, size, end, true };
 }
 
-/* Takes a line that we shall soon write from the consumer, who read it a lap ago. */
-VB_INLINE void shm_link_prefetch(const struct shm_link *link)
+/*
+ * Returns the flag for the next frame, if it is part of a stream rather than of a conversation.
+ * A stream stays one when its window drains, unless what follows is short.
+ */
+VB_INLINE uint8_t shm_link_stream(struct shm_link *link)
 {
+	if (link->produced == link->receipted) {
+		link->streaming = link->produced - link->burst_start >= SHM_STREAM_DEPTH;
+		link->burst_start = link->produced;
+	} else if (link->produced - link->receipted >= SHM_STREAM_DEPTH) {
+		link->streaming = true;
+	}
+	if (!link->streaming)
+		return 0;
+	/* The consumer has had this line since it read it, a lap ago. */
 	vb_prefetch_to_write(&link->out->frames[(link->produced + SHM_PREFETCH_AHEAD) % SHM_SLOTS]);
+	return SHM_STREAMING;
 }
 
 /* The caller has filled in the bytes, and all of the frame that its kind uses. */
 VB_INLINE void shm_link_publish(struct shm_link *link, struct shm_room room)
 {
-	if (room.bytes != room.frame->bytes) {
+	if (room.chunked) {
 		room.frame->chunk.at = (uint32_t)(room.bytes - link->out->data);
 		room.frame->chunk.size = room.size;
 	}
@@ -193,7 +211,7 @@ VB_INLINE void shm_link_publish(struct shm_link *link, struct shm_room room)
 	 */
 	__atomic_store_n(&room.frame->stamp, (uint16_t)++link->produced, __ATOMIC_RELEASE);
 	link->has_news = true;
-	if (room.size == SHM_CHUNK)
+	if (room.chunked && room.size == SHM_CHUNK)
 		shm_link_notify(link);
 }
 

@@ -96,41 +96,54 @@ static void expect_answer(struct shm_link *link, bool alone)
 				    : 0;
 }
 
-void shm_transmit_by_ring(struct shm_qp *qp)
+VB_OUT_OF_LINE static void transmit_any(struct shm_qp *qp, struct shm_link *link)
+{
+	if (vb_list_empty(&link->waiting) && shm_requests_send(qp, SHM_SLOTS))
+		return;
+	shm_qp_wait_for_room(qp, link);
+	/* Nobody will ring for a receipt that is there already. */
+	shm_link_look(link);
+	shm_link_serve_waiting(link);
+}
+
+VB_INLINE void transmit_by_ring(struct shm_qp *qp)
 {
 	struct shm_link *link = qp->link;
 	bool alone = link->produced == link->receipted;
 
-	if (vb_unlikely(!vb_list_empty(&link->waiting) || !shm_requests_send(qp, SHM_SLOTS))) {
-		shm_qp_wait_for_room(qp, link);
-		/* Nobody will ring for a receipt that is there already. */
-		shm_link_look(link);
-		shm_link_serve_waiting(link);
-	}
+	if (!vb_list_empty(&link->waiting) || !shm_requests_send_small(qp))
+		transmit_any(qp, link);
 	shm_link_notify(link);
 	expect_answer(link, alone);
+}
+
+void shm_transmit_by_ring(struct shm_qp *qp)
+{
+	transmit_by_ring(qp);
+}
+
+VB_OUT_OF_LINE static void transmit_without_link(struct shm_qp *qp)
+{
+	if (qp->core.ibv.qp_type == IBV_QPT_UD) {
+		shm_datagrams_send(qp, SHM_SLOTS, true);
+	} else if (!vb_timer_running(&qp->timer) && vb_send_next(&qp->core)) {
+		int error = find_peer(qp);
+
+		if (error)
+			shm_requests_unreachable(qp, error);
+		else
+			shm_transmit_by_ring(qp);
+	}
 }
 
 void shm_qp_transmit(struct vb_qp *core)
 {
 	struct shm_qp *qp = shm_qp_of(core);
 
-	if (vb_unlikely(!qp->link)) {
-		if (core->ibv.qp_type == IBV_QPT_UD) {
-			shm_datagrams_send(qp, SHM_SLOTS, true);
-			return;
-		}
-		if (vb_timer_running(&qp->timer) || !vb_send_next(core))
-			return;
-		int error = find_peer(qp);
-
-		if (error) {
-			shm_requests_unreachable(qp, error);
-			return;
-		}
-	}
-	if (shm_is_lone_write(qp))
+	if (vb_unlikely(!qp->link))
+		transmit_without_link(qp);
+	else if (shm_is_lone_write(qp))
 		shm_transmit_lone_writes(qp);
 	else
-		shm_transmit_by_ring(qp);
+		transmit_by_ring(qp);
 }

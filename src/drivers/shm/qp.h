@@ -63,7 +63,7 @@ VB_INLINE struct shm_qp *shm_qp_addressed(const struct shm_link *link,
 VB_INLINE void shm_qp_address(const struct shm_qp *qp, struct shm_frame *frame, enum shm_kind kind)
 {
 	frame->kind = (uint8_t)kind;
-	frame->flags = qp->core.ibv.qp_type == IBV_QPT_UC ? SHM_UNRELIABLE : 0;
+	frame->flags = 0;
 	frame->to_qpn = qp->core.attr.dest_qp_num;
 	frame->from_qpn = qp->core.ibv.qp_num;
 }
@@ -86,6 +86,7 @@ void shm_qp_pump(struct shm_qp *qp, uint32_t frames);
 
 /* requester.c */
 bool shm_requests_send(struct shm_qp *qp, uint32_t frames);
+bool shm_requests_send_small(struct shm_qp *qp);
 void shm_requests_retire(struct shm_qp *qp);
 void shm_reply_arrives(struct shm_link *link, const struct shm_arrival *arrival);
 
@@ -96,6 +97,9 @@ VB_COLD void shm_requests_unreachable(struct shm_qp *qp, int error);
 
 /* responder.c */
 struct shm_verdict shm_request_arrives(struct shm_link *link, const struct shm_arrival *arrival);
+/* Returns false, having done nothing, unless this is the commonest case of the above. */
+bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *frame,
+			       struct shm_verdict *verdict);
 bool shm_replies_send(struct shm_qp *qp, uint32_t frames);
 void shm_replies_abort(struct shm_qp *qp);
 

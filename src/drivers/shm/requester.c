@@ -1,25 +1,23 @@
 /* A connected queue pair's own requests, while all goes well. */
 #include "drivers/shm/qp.h"
 
-/* With this many frames unreceipted, we are sending a stream rather than awaiting an answer. */
-#define STREAM_DEPTH 16
-
 _Static_assert((int)SHM_WRITE == IBV_WR_RDMA_WRITE && (int)SHM_SEND == IBV_WR_SEND &&
 		       (int)SHM_READ == IBV_WR_RDMA_READ &&
 		       (int)SHM_FETCH_ADD == IBV_WR_ATOMIC_FETCH_AND_ADD,
 	       "a request's kind is its opcode");
+_Static_assert((int)SHM_SOLICITED == IBV_SEND_SOLICITED, "the flag is copied as it is");
 
-/* Nothing is heard of what becomes of UC frames, so their responder needs no sync. */
-VB_COLD static bool send_sync(struct shm_qp *qp)
+static bool send_sync(struct shm_qp *qp)
 {
 	struct shm_room room = shm_link_reserve(qp->link, 0, 0);
 	const struct vb_qp *core = &qp->core;
 
+	/* Nothing is heard of what becomes of UC frames, so their responder needs no sync. */
+	if (core->ibv.qp_type == IBV_QPT_UC)
+		return true;
 	if (!room.frame)
 		return false;
 	qp->tx.synced = true;
-	if (core->ibv.qp_type == IBV_QPT_UC)
-		return true;
 	shm_qp_address(qp, room.frame, SHM_SYNC);
 	room.frame->psn = qp->tx.psn;
 	room.frame->sync = (struct shm_sync){
@@ -35,23 +33,21 @@ VB_COLD static bool send_sync(struct shm_qp *qp)
 }
 
 VB_INLINE void describe(const struct shm_qp *qp, const struct vb_send *send,
-			struct shm_frame *frame)
+			struct shm_frame *frame, uint8_t flags)
 {
-	struct shm_link *link = qp->link;
-	bool streaming = link->produced - link->receipted >= STREAM_DEPTH &&
-			 send->length <= SHM_INLINE_SIZE && !vb_send_fetches(send);
-
 	shm_qp_address(qp, frame, send->opcode);
-	frame->flags |= (send->flags & IBV_SEND_SOLICITED ? SHM_SOLICITED : 0) |
-			(qp->tx.wants_grant ? SHM_WANTS_GRANT : 0) |
-			(streaming ? SHM_STREAMING : 0);
+	frame->flags = flags | (send->flags & SHM_SOLICITED);
 	frame->length = send->length;
-	frame->offset = qp->tx.offset;
 	frame->key = send->key;
 	frame->immediate = send->immediate;
 	frame->address = send->remote_address;
-	if (streaming)
-		shm_link_prefetch(link);
+}
+
+VB_INLINE void advance(struct shm_qp *qp, struct shm_link *link, struct vb_send *send)
+{
+	send->psn = qp->tx.psn++;
+	send->mark = link->produced;
+	vb_send_advance(&qp->core, send);
 }
 
 enum step {
@@ -60,15 +56,15 @@ enum step {
 	FAILED
 };
 
-VB_INLINE enum step send_frame(struct shm_qp *qp, struct vb_send *send)
+static enum step send_frame(struct shm_qp *qp, struct vb_send *send)
 {
 	struct shm_link *link = qp->link;
-	bool fetches = vb_send_fetches(send);
+	bool fetches = vb_send_fetches(send), unreliable = qp->core.ibv.qp_type == IBV_QPT_UC;
 	struct shm_room room = shm_link_reserve(link, fetches ? 0 : send->length, qp->tx.offset);
 
-	if (vb_unlikely(!room.frame))
+	if (!room.frame)
 		return RING_FULL;
-	if (vb_unlikely(fetches)) {
+	if (fetches) {
 		room.frame->atomic.compare_add = send->compare_add;
 		room.frame->atomic.swap = send->swap;
 		link->expects_frames = true;
@@ -77,25 +73,26 @@ VB_INLINE enum step send_frame(struct shm_qp *qp, struct vb_send *send)
 	} else if (!vb_send_gather(&qp->core, send, qp->tx.offset, room.bytes, room.size)) {
 		return FAILED;
 	}
-	describe(qp, send, room.frame);
+	uint8_t stream = shm_link_stream(link);
+
+	describe(qp, send, room.frame,
+		 (unreliable ? SHM_UNRELIABLE : 0) | (qp->tx.wants_grant ? SHM_WANTS_GRANT : 0) |
+			 (send->length < SHM_CHUNK / 32 && !fetches ? stream : 0));
+	room.frame->offset = qp->tx.offset;
 	shm_link_publish(link, room);
 	qp->tx.offset += room.size;
 	if (fetches || qp->tx.offset == send->length) {
 		qp->tx.offset = 0;
-		send->psn = qp->tx.psn++;
-		send->mark = link->produced;
-		vb_send_advance(&qp->core, send);
-		if (vb_unlikely(qp->core.ibv.qp_type == IBV_QPT_UC))
+		advance(qp, link, send);
+		if (unreliable)
 			vb_send_complete(&qp->core, send);
 	}
 	return SENT;
 }
 
-VB_INLINE bool must_wait_for_reads(struct shm_qp *qp, const struct vb_send *send)
+static bool must_wait_for_reads(struct shm_qp *qp, const struct vb_send *send)
 {
-	if (vb_likely(!qp->tx.behind_reads))
-		return false;
-	qp->tx.behind_reads = qp->core.reads_sent != 0;
+	qp->tx.behind_reads &= qp->core.reads_sent != 0;
 	return qp->tx.behind_reads && send->opcode != IBV_WR_RDMA_READ;
 }
 
@@ -107,11 +104,10 @@ bool shm_requests_send(struct shm_qp *qp, uint32_t frames)
 	enum step step = SENT;
 	struct vb_send *send;
 
-	if (vb_unlikely(vb_timer_running(&qp->timer)))
+	if (vb_timer_running(&qp->timer))
 		return true;
 	while (step == SENT && (send = vb_send_next(&qp->core)) && !must_wait_for_reads(qp, send)) {
-		if (link->produced - start >= frames ||
-		    (vb_unlikely(!qp->tx.synced) && !send_sync(qp)))
+		if (link->produced - start >= frames || (!qp->tx.synced && !send_sync(qp)))
 			step = RING_FULL;
 		else
 			step = send_frame(qp, send);
@@ -119,6 +115,32 @@ bool shm_requests_send(struct shm_qp *qp, uint32_t frames)
 	if (link->produced != start && qp->link && qp->core.ibv.qp_type == IBV_QPT_RC)
 		shm_link_track(link, qp);
 	return step != RING_FULL;
+}
+
+/* The commonest case of the above, for as long as it lasts. Returns whether nothing is left. */
+bool shm_requests_send_small(struct shm_qp *qp)
+{
+	struct shm_link *link = qp->link;
+	uint32_t start = link->produced;
+	struct vb_send *send;
+
+	if (vb_unlikely(!qp->tx.synced || qp->tx.behind_reads || qp->tx.wants_grant))
+		return false;
+	while ((send = vb_send_next(&qp->core)) && send->length <= SHM_INLINE_SIZE &&
+	       send->opcode <= IBV_WR_SEND_WITH_IMM) {
+		struct shm_room room = shm_link_reserve(link, send->length, 0);
+
+		if (vb_unlikely(!room.frame ||
+				!vb_send_gather(&qp->core, send, 0, room.bytes, room.size)))
+			break;
+		describe(qp, send, room.frame, shm_link_stream(link));
+		room.frame->offset = 0;
+		shm_link_publish(link, room);
+		advance(qp, link, send);
+	}
+	if (link->produced != start && qp->link)
+		shm_link_track(link, qp);
+	return qp->core.sent == qp->core.sq.posted;
 }
 
 void shm_requests_retire(struct shm_qp *qp)

@@ -71,33 +71,39 @@ VB_INLINE void complete(struct shm_qp *qp, const struct shm_frame *frame, enum i
 			    frame->flags & SHM_SOLICITED);
 }
 
-VB_INLINE enum vb_fault take_send(struct shm_qp *qp, const struct shm_arrival *arrival, bool last)
-{
-	const struct shm_frame *frame = &arrival->frame;
+/* Part of a message. */
+struct piece {
+	const char *bytes;
+	uint32_t offset, size;
+	bool last;
+};
 
+VB_INLINE enum vb_fault take_send(struct shm_qp *qp, const struct shm_frame *frame,
+				  struct piece piece)
+{
 	if (vb_unlikely(!vb_receive_claim(&qp->core)))
 		return VB_FAULT_NO_RECEIVE;
 	enum vb_fault fault = vb_receive_fits(&qp->core, frame->length);
 
-	if (!fault)
-		fault = vb_receive_place(&qp->core, frame->offset, arrival->bytes, arrival->size);
-	if (!fault && last)
+	if (vb_likely(!fault))
+		fault = vb_receive_place(&qp->core, piece.offset, piece.bytes, piece.size);
+	if (vb_likely(!fault) && piece.last)
 		complete(qp, frame, IBV_WC_RECV);
 	return fault;
 }
 
-VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_arrival *arrival, bool last)
+VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_frame *frame,
+				   struct piece piece)
 {
-	const struct shm_frame *frame = &arrival->frame;
 	bool immediate = frame->kind == SHM_WRITE_WITH_IMM;
 
 	if (immediate && !vb_receive_claim(&qp->core))
 		return VB_FAULT_NO_RECEIVE;
 	enum vb_fault fault =
 		vb_responder_write(&qp->core, target_of(frame, IBV_ACCESS_REMOTE_WRITE),
-				   frame->offset, arrival->bytes, arrival->size);
+				   piece.offset, piece.bytes, piece.size);
 
-	if (fault || !last)
+	if (vb_unlikely(fault) || !piece.last)
 		return fault;
 	if (immediate)
 		complete(qp, frame, IBV_WC_RECV_RDMA_WITH_IMM);
@@ -105,6 +111,21 @@ VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_arrival *
 		qp->link->writes_heard++;
 	if (vb_unlikely(frame->flags & SHM_WANTS_GRANT) && frame->length)
 		shm_direct_grant(qp, frame->key);
+	return VB_NO_FAULT;
+}
+
+VB_INLINE enum vb_fault take_bytes(struct shm_qp *qp, const struct shm_frame *frame,
+				   struct piece piece)
+{
+	enum vb_fault fault = frame->kind >= SHM_SEND ? take_send(qp, frame, piece)
+						      : take_write(qp, frame, piece);
+
+	if (vb_unlikely(fault))
+		return fault;
+	qp->rx.offset = piece.last ? 0 : piece.offset + piece.size;
+	qp->rx.psn += piece.last;
+	qp->link->requests_heard += piece.last;
+	qp->link->expects_frames |= !piece.last;
 	return VB_NO_FAULT;
 }
 
@@ -121,7 +142,7 @@ static enum vb_fault take_fetch(struct shm_qp *qp, const struct shm_frame *frame
 
 	if (fault)
 		return fault;
-	reply->tag = qp->rx.psn;
+	reply->tag = qp->rx.psn++;
 	if (!vb_list_empty(&qp->link->waiting) || !shm_replies_send(qp, 1))
 		shm_qp_wait_for_room(qp, qp->link);
 	return VB_NO_FAULT;
@@ -136,30 +157,29 @@ VB_COLD static enum vb_fault refuse_malformed(struct shm_qp *qp, const struct sh
 	return vb_responder_refuse(&qp->core, VB_FAULT_MALFORMED, "a frame is malformed");
 }
 
-VB_INLINE enum vb_fault take(struct shm_qp *qp, const struct shm_arrival *arrival)
+static enum vb_fault take(struct shm_qp *qp, const struct shm_arrival *arrival)
 {
 	const struct shm_frame *frame = &arrival->frame;
-	bool fetch = frame->kind >= SHM_READ;
-	bool last = fetch || frame->offset + arrival->size == frame->length;
-	enum vb_fault fault;
+	uint64_t end = (uint64_t)frame->offset + arrival->size;
 
-	if (vb_unlikely(frame->offset != qp->rx.offset || frame->length > qp->rx.longest ||
-			(uint64_t)frame->offset + arrival->size > frame->length ||
-			!(qp->core.opcodes & VB_BIT(frame->kind))))
+	if (frame->offset != qp->rx.offset || frame->length > qp->rx.longest ||
+	    end > frame->length || frame->kind > SHM_FETCH_ADD ||
+	    !(qp->core.opcodes & VB_BIT(frame->kind)))
 		return refuse_malformed(qp, frame);
-	if (fetch)
-		fault = take_fetch(qp, frame);
-	else if (frame->kind >= SHM_SEND)
-		fault = take_send(qp, arrival, last);
-	else
-		fault = take_write(qp, arrival, last);
-	if (vb_unlikely(fault || !qp->link))
-		return fault;
-	qp->rx.offset = last ? 0 : frame->offset + arrival->size;
-	qp->rx.psn += last;
-	qp->link->requests_heard += last && !fetch;
-	qp->link->expects_frames |= !last;
-	return VB_NO_FAULT;
+	if (frame->kind >= SHM_READ)
+		return take_fetch(qp, frame);
+	return take_bytes(qp, frame,
+			  (struct piece){ arrival->bytes, frame->offset, arrival->size,
+					  end == frame->length });
+}
+
+VB_INLINE struct shm_verdict verdict_on(struct shm_qp *qp, enum vb_fault fault)
+{
+	if (vb_likely(!fault))
+		return accepted;
+	qp->rx.synced = false;
+	return fault == VB_FAULT_NO_RECEIVE ? refusal(SHM_NOT_READY, qp->core.attr.min_rnr_timer)
+					    : refusal(SHM_FAULT, fault);
 }
 
 /* A message that cannot be taken whole is dropped, and nobody is told. */
@@ -205,13 +225,23 @@ struct shm_verdict shm_request_arrives(struct shm_link *link, const struct shm_a
 		qp->rx.synced = false;
 		return refusal(SHM_BUSY, 0);
 	}
-	enum vb_fault fault = take(qp, arrival);
+	return verdict_on(qp, take(qp, arrival));
+}
 
-	if (vb_likely(!fault))
-		return accepted;
-	qp->rx.synced = false;
-	return fault == VB_FAULT_NO_RECEIVE ? refusal(SHM_NOT_READY, qp->core.attr.min_rnr_timer)
-					    : refusal(SHM_FAULT, fault);
+bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *frame,
+			       struct shm_verdict *verdict)
+{
+	if (frame->kind > SHM_SEND_WITH_IMM || frame->length > SHM_INLINE_SIZE ||
+	    (frame->flags & SHM_UNRELIABLE))
+		return false;
+	struct shm_qp *qp = shm_qp_addressed(link, frame);
+
+	if (vb_unlikely(!qp || !qp->rx.synced || qp->rx.offset || qp->core.state != IBV_QPS_RTS ||
+			vb_responder_next_reply(&qp->core)))
+		return false;
+	*verdict = verdict_on(
+		qp, take_bytes(qp, frame, (struct piece){ frame->bytes, 0, frame->length, true }));
+	return true;
 }
 
 /* Returns false if it stopped for want of room, or of `frames`. */

@@ -15,7 +15,7 @@
 #define IDLE_PASSES_PER_CLOCK 16
 /* Longer than the pauses that interrupts make in a peer that is polling. */
 #define PATIENCE (20 * VB_MICROSECOND)
-#define STREAM_LAG 400
+#define STREAM_LAG (VB_MICROSECOND / 2)
 
 struct control {
 	struct vb_list node; /* first, for link.c to free it by */
@@ -181,10 +181,14 @@ VB_INLINE bool locate_bytes(const struct shm_link *link, struct shm_arrival *arr
 	return true;
 }
 
-static void deliver_other(struct shm_link *link, const struct shm_arrival *arrival)
+VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct shm_arrival *arrival)
 {
 	int cancel_state;
 
+	if (!locate_bytes(link, arrival)) {
+		shm_link_break(link, "it sent a frame that points outside its ring");
+		return (struct shm_verdict){ SHM_OUT_OF_SYNC, 0 };
+	}
 	switch (arrival->frame.kind) {
 	case SHM_DATAGRAM:
 		shm_datagram_arrives(link, arrival);
@@ -202,22 +206,9 @@ static void deliver_other(struct shm_link *link, const struct shm_arrival *arriv
 		pthread_setcancelstate(cancel_state, NULL);
 		break;
 	default:
-		shm_link_break(link, "it sent a frame of an unknown kind");
+		return shm_request_arrives(link, arrival);
 	}
-}
-
-VB_INLINE void deliver(struct shm_link *link, const struct shm_arrival *arrival)
-{
-	if (vb_unlikely(arrival->frame.kind > SHM_SYNC)) {
-		deliver_other(link, arrival);
-		return;
-	}
-	struct shm_verdict verdict = shm_request_arrives(link, arrival);
-
-	if (vb_unlikely(verdict.refusal)) {
-		link->in->verdicts[link->consumed % SHM_SLOTS] = verdict;
-		link->refused++;
-	}
+	return (struct shm_verdict){ SHM_ACCEPTED, 0 };
 }
 
 VB_INLINE const struct shm_frame *next_frame(const struct shm_link *link)
@@ -237,32 +228,36 @@ static void publish_receipt(struct shm_link *link)
 	link->has_news = true;
 }
 
-__attribute__((noinline)) static void receive_batch(struct shm_link *link,
-						    const struct shm_frame *frame)
+VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm_frame *frame)
 {
-	uint32_t frames = 0, bytes = 0;
+	uint32_t end = link->consumed + FRAMES_PER_BATCH, bytes = 0;
 	struct shm_arrival arrival;
 
 	link->expects_frames = false;
 	do {
+		struct shm_verdict verdict;
+
 		arrival.frame = *frame;
+		arrival.size = 0;
 		/* Keeps the compiler from reading the shared frame again after we check the copy.
 		 */
 		__asm__("" : "+m"(arrival.frame));
-		if (arrival.frame.flags & SHM_STREAMING)
-			__builtin_prefetch(&link->in->frames[(link->consumed + 4) % SHM_SLOTS]);
-		if (vb_unlikely(!locate_bytes(link, &arrival))) {
-			shm_link_break(link, "it sent a frame that points outside its ring");
-			break;
+		if (link->produced != link->receipted)
+			take_receipt(link, arrival.frame.receipt);
+		if (!shm_small_request_arrives(link, &arrival.frame, &verdict))
+			verdict = deliver(link, &arrival);
+		if (vb_unlikely(verdict.refusal)) {
+			link->in->verdicts[link->consumed % SHM_SLOTS] = verdict;
+			link->refused++;
 		}
-		take_receipt(link, arrival.frame.receipt);
-		deliver(link, &arrival);
 		link->consumed++;
-		bytes += arrival.size;
-		if (arrival.size >= SHM_CHUNK / 2)
+		if (arrival.size >= SHM_CHUNK / 2) {
 			publish_receipt(link);
-	} while (++frames < FRAMES_PER_BATCH && bytes < BYTES_PER_BATCH &&
-		 (frame = next_frame(link)));
+			bytes += arrival.size;
+			if (bytes >= BYTES_PER_BATCH)
+				break;
+		}
+	} while (link->consumed != end && (frame = next_frame(link)));
 	publish_receipt(link);
 	/* Close behind a stream, we would take each line from its writer just before it is used. */
 	if (!frame && (arrival.frame.flags & SHM_STREAMING))
