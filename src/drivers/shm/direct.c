@@ -16,9 +16,8 @@
 
 #define LONGEST_DIRECT (16U << 20)
 #define BURST_GAP VB_MICROSECOND
-#define LONGEST_LINGERED (64U << 10)
-#define LINGER (3 * VB_MICROSECOND)
-#define LINGER_BYTES_PER_NS 4
+#define LINGER (4 * VB_MICROSECOND)
+#define LINGER_BYTES_PER_NS 2
 
 enum {
 	LANDMARK,
@@ -162,10 +161,24 @@ static void write_all_directly(struct shm_qp *qp)
 	}
 }
 
-static bool peer_is_attentive(const struct shm_link *link)
+/*
+ * In a conversation both programs spin, so an engine can run only by displacing one of them. The
+ * displaced one still looks attentive, and believing that would keep the engines running.
+ */
+static bool peer_is_attentive(struct shm_link *link, bool conversing)
 {
-	return (shm_link_attention(link) & SHM_ATTENTION_MASK) == VB_SERVING ||
-	       atomic_load_explicit(&link->peer->awaiting, memory_order_relaxed);
+	struct shm_direct *direct = &link->direct;
+
+	if (direct->last_rung_for != link->rung_for) {
+		direct->last_rung_for = link->rung_for;
+		direct->doubts = SHM_FEW_WRITES;
+	}
+	if (conversing && direct->doubts) {
+		direct->doubts--;
+		return false;
+	}
+	return atomic_load_explicit(&link->peer->awaiting, memory_order_relaxed) ||
+	       (!conversing && (shm_link_attention(link) & SHM_ATTENTION_MASK) == VB_SERVING);
 }
 
 static void write_somehow(struct shm_qp *qp, bool conversing)
@@ -173,7 +186,7 @@ static void write_somehow(struct shm_qp *qp, bool conversing)
 	struct shm_link *link = qp->link;
 	struct shm_direct *direct = &link->direct;
 
-	if (direct->pid && !direct->forbidden && !peer_is_attentive(link)) {
+	if (direct->pid && !direct->forbidden && !peer_is_attentive(link, conversing)) {
 		/* Write after write with no answer is worth waking the peer's engine for. */
 		bool hurried = !conversing && vb_now() - direct->last_end < BURST_GAP;
 
@@ -198,6 +211,22 @@ static uint32_t writes_heard(const struct shm_link *link)
 	       (atomic_load_explicit(&link->in->direct_steps, memory_order_relaxed) + 1) / 2;
 }
 
+/* Until a write comes, or traffic stops, or one as long as ours would have come. */
+static void linger(struct shm_link *link, uint32_t heard, uint32_t length)
+{
+	uint64_t now = vb_now(), last_work = now;
+	uint64_t deadline = now + LINGER + length / LINGER_BYTES_PER_NS;
+
+	while (now < MIN(last_work + LINGER, deadline)) {
+		bool worked = vb_progress(VB_PASS_PATIENT);
+
+		if (writes_heard(link) != heard)
+			return;
+		now = vb_now();
+		last_work = worked ? now : last_work;
+	}
+}
+
 /*
  * When two programs answer each other's writes, each spins on memory and the ring has nobody to
  * empty it. Staying in the library for a moment lets the answer come by the ring after all.
@@ -207,21 +236,18 @@ void shm_transmit_lone_writes(struct shm_qp *qp)
 	struct shm_link *link = qp->link;
 	struct shm_direct *direct = &link->direct;
 	uint32_t length = vb_send_at(&qp->core, qp->core.sq.posted - 1)->length;
-	uint32_t heard = writes_heard(link), by_ring = link->writes_heard;
+	uint32_t heard = writes_heard(link);
 	bool conversing = heard != direct->heard;
 
 	direct->heard = heard;
-	if (!conversing || length > LONGEST_LINGERED || !shm_bet_place(&direct->answer_comes)) {
+	if (!conversing || length > LONGEST_DIRECT || !shm_bet_place(&direct->answer_comes)) {
 		write_somehow(qp, conversing);
 		return;
 	}
 	enum vb_attention before = vb_linger_begin();
 
 	write_somehow(qp, conversing);
-	uint64_t deadline = vb_now() + LINGER + length / LINGER_BYTES_PER_NS;
-
-	while (link->writes_heard == by_ring && vb_now() < deadline)
-		vb_progress(VB_PASS_PATIENT);
-	shm_bet_settle(&direct->answer_comes, link->writes_heard != by_ring);
+	linger(link, heard, length);
+	shm_bet_settle(&direct->answer_comes, writes_heard(link) != heard);
 	vb_linger_end(before);
 }

@@ -52,8 +52,8 @@ struct shm_link {
 		pid_t pid; /* zero if direct writes cannot be used */
 		uint64_t landmark;
 		bool forbidden, granted;
-		uint32_t heard;
-		unsigned int burst;
+		uint32_t heard, last_rung_for;
+		unsigned int burst, doubts;
 		uint64_t last_end;
 		struct shm_bet answer_comes;
 	} direct;
