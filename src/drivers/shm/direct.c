@@ -16,6 +16,8 @@
 
 #define LONGEST_DIRECT (16U << 20)
 #define BURST_GAP VB_MICROSECOND
+/* Well within the ring, so that an answer that is missed does not stall its sender too. */
+#define LONGEST_LINGERED (SHM_DATA_SIZE / 4)
 #define LINGER (4 * VB_MICROSECOND)
 #define LINGER_BYTES_PER_NS 2
 
@@ -240,7 +242,7 @@ void shm_transmit_lone_writes(struct shm_qp *qp)
 	bool conversing = heard != direct->heard;
 
 	direct->heard = heard;
-	if (!conversing || length > LONGEST_DIRECT || !shm_bet_place(&direct->answer_comes)) {
+	if (!conversing || length > LONGEST_LINGERED || !shm_bet_place(&direct->answer_comes)) {
 		write_somehow(qp, conversing);
 		return;
 	}
