@@ -17,6 +17,9 @@ function(add_device_test name device)
 	# unless it keeps the variables off the real stack.
 	set_tests_properties(${name} PROPERTIES ENVIRONMENT
 		"TSAN_OPTIONS=die_after_fork=0:atexit_sleep_ms=0;ASAN_OPTIONS=detect_stack_use_after_return=1")
+	# The tests count the library's messages.
+	set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION
+		"VERBENA_QUIET=unset:;VERBENA_DEBUG=unset:")
 endfunction()
 
 file(GLOB topics CONFIGURE_DEPENDS *.c)

@@ -105,7 +105,7 @@ static void thousands_of_queue_pairs(void **state)
 {
 	const size_t count = 2000;
 	struct end a = *pair_unconnected(SETUP(.depth = 2)).a, b = a;
-	struct ibv_qp **qps = (void *)pages((count + 1) * sizeof(*qps));
+	struct ibv_qp **qps = (void *)pages((count + 1) * sizeof(void *));
 	struct ibv_qp_init_attr init = qp_init_attr(&a);
 
 	defer(destroy_many, qps);

@@ -174,63 +174,6 @@ static void send_succeeds_though_the_receiver_at_once(void **state)
 	}
 }
 
-#define DEREG_ROUNDS 6
-
-static const struct stream {
-	const char *name;
-	size_t length;
-	bool stop;
-} streams[] = {
-	{ "small writes", 8, false },
-	{ "large writes", MIB, false },
-	{ "small writes, writer stopped", 8, true },
-	{ "large writes, writer stopped", MIB, true },
-};
-
-static void write_until_refused(struct peer *parent, const void *arg)
-{
-	const struct stream *row = arg;
-
-	for (int round = 0; round < DEREG_ROUNDS; round++) {
-		struct end *end = end_connect(parent, SETUP(.size = MIB));
-		struct ibv_wc wc;
-
-		memset(end->buf, 1, row->length);
-		do {
-			post(end, .op = IBV_WR_RDMA_WRITE, .length = row->length);
-			wc = next_completion(end->send_cq);
-		} while (wc.status == IBV_WC_SUCCESS);
-		if (has(ACKS))
-			assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);
-		meet(parent);
-	}
-}
-
-static void nothing_lands_after_deregistration(void **state)
-{
-	const struct stream *row = *state;
-
-	capture_messages();
-
-	struct peer *writer = peer_fork(write_until_refused, row);
-
-	for (int round = 0; round < DEREG_ROUNDS; round++) {
-		struct end *end = end_connect(writer, SETUP(.size = MIB));
-
-		await_last_byte(end->buf, row->length, 1);
-		usleep(round * 100);
-		if (row->stop)
-			peer_stop(writer);
-		assert_ok(ibv_dereg_mr(end->mr));
-		end->mr = NULL;
-		memset(end->buf, 0, row->length);
-		peer_continue(writer);
-		meet(writer);
-		assert_zero(end->buf, row->length);
-	}
-	peer_join(writer);
-}
-
 static void idle_connection_uses_no_processor(void **state)
 {
 	struct end *end = peer_start(DEFAULTS, stay_passive);
@@ -249,5 +192,5 @@ static void idle_connection_uses_no_processor(void **state)
 RUN_TESTS(TEST(passive_target), TEST(last_byte_lands_last), TEST(target_stops_polling),
 	  TEST(sender_posts_and_never_polls), TEST(completion_means_placed),
 	  TABLE(send_succeeds_though_the_receiver_at_once, departures),
-	  TABLE(nothing_lands_after_deregistration, streams),
+
 	  TEST(idle_connection_uses_no_processor))

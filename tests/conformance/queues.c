@@ -190,8 +190,8 @@ static void receive_posted_within_finite_retries(void **state)
 {
 	require(RNR_RETRY);
 
-	/* Timer code 26 is 82 ms, so the retries last half a second. */
-	struct pair p = pair_open(SETUP(.rnr_retry = 6, .min_rnr_timer = 26));
+	/* Timer code 31 is half a second, so the retries last three. */
+	struct pair p = pair_open(SETUP(.rnr_retry = 6, .min_rnr_timer = 31));
 
 	post(p.a, .op = IBV_WR_SEND);
 	expect_none(p.a->send_cq);

@@ -232,18 +232,21 @@ static void atomics(void **state)
 static void fence_waits_for_an_earlier_read(void **state)
 {
 	struct pair p = pair_open(SETUP(.size = 2 * MIB));
-	const struct work list[] = {
-		{ IBV_WR_RDMA_READ, 1, MIB },
-		{ IBV_WR_SEND, 2, 64, MIB - 64, .flags = IBV_SEND_FENCE },
-	};
 
-	fill(p.b->buf, MIB, 1);
-	post_recv(p.b, .offset = MIB, .length = 64);
-	post_list(p.a, list, COUNT(list));
-	expect_ok(p.a->send_cq, 1);
-	expect_ok(p.a->send_cq, 2);
-	expect_ok(p.b->recv_cq, 0);
-	assert_memory_equal(p.b->buf + MIB, p.b->buf + MIB - 64, 64);
+	for (size_t length = 16; length <= MIB; length *= 16) {
+		const struct work list[] = {
+			{ IBV_WR_RDMA_READ, 1, length },
+			{ IBV_WR_SEND, 2, 16, length - 16, .flags = IBV_SEND_FENCE },
+		};
+
+		fill(p.b->buf, length, length);
+		post_recv(p.b, .offset = MIB, .length = 16);
+		post_list(p.a, list, COUNT(list));
+		expect_ok(p.a->send_cq, 1);
+		expect_ok(p.a->send_cq, 2);
+		expect_ok(p.b->recv_cq, 0);
+		assert_memory_equal(p.b->buf + MIB, p.b->buf + length - 16, 16);
+	}
 }
 
 static void later_work_sees_an_earlier_write(void **state)

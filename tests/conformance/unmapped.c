@@ -125,7 +125,8 @@ static void fault_in_the_program(void)
 
 static void on_fault(int signal)
 {
-	if (!trap || mprotect((void *)trap, PAGE, PROT_READ | PROT_WRITE))
+	/* NOLINTNEXTLINE(bugprone-signal-handler): a plain system call */
+	if (!trap || mprotect((void *)trap, 1, PROT_READ | PROT_WRITE))
 		abort();
 	trap = NULL;
 	own_faults++;

@@ -24,12 +24,8 @@ foreach(topic transfer progress channel unmapped)
 	add_device_test(fabric.asan.${topic} ib $<TARGET_FILE:asan_${topic}>)
 endforeach()
 
-function(add_valgrind_test topic)
+foreach(topic transfer progress process)
 	add_device_test(fabric.valgrind.${topic} ib valgrind --quiet --error-exitcode=1
 		--leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite
-		$<TARGET_FILE:conformance_${topic}> ${ARGN})
-endfunction()
-
-add_valgrind_test(queues)
-add_valgrind_test(progress passive_target)
-add_valgrind_test(memory heap)
+		$<TARGET_FILE:conformance_${topic}>)
+endforeach()

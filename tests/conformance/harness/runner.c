@@ -12,6 +12,8 @@ struct deferred {
 };
 
 static struct deferred *latest;
+/* What a forked child leaves to its parent. Leak checkers must still find it. */
+static struct deferred *inherited __attribute__((used));
 
 void defer(void (*release)(void *), void *object)
 {
@@ -45,6 +47,7 @@ void release_all(void)
 
 void forget_deferred(void)
 {
+	inherited = latest;
 	latest = NULL;
 }
 
@@ -127,6 +130,8 @@ int run_suite(const struct test *tests, size_t count, const char *pattern)
 
 	for (size_t i = 0; i < count; i++)
 		total += tests[i].row_count;
+	if (total == 0)
+		return 1;
 
 	struct CMUnitTest *units = calloc(total, sizeof(*units)), *next = units;
 
