@@ -23,7 +23,9 @@ struct vb_driver {
 	enum ibv_transport_type transport;
 	unsigned int qp_types; /* a VB_BIT for each ibv_qp_type */
 	unsigned int opcodes;  /* a VB_BIT for each ibv_wr_opcode */
-	size_t qp_size;	       /* of the driver's structure, which starts with a vb_qp */
+	/* What a Read's buffer needs besides local write access. */
+	unsigned int read_sink_access;
+	size_t qp_size; /* of the driver's structure, which starts with a vb_qp */
 	const struct vb_cm_driver *cm;
 
 	/* Adjusts the core's defaults in the device's `attr` and `port`. Opens nothing. */

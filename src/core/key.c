@@ -84,6 +84,13 @@ void vb_key_remove(const struct vb_region *region)
 	key_count--;
 }
 
+/* It keeps its slot until it is removed, so that its later uses can be explained. */
+void vb_key_invalidate(uint32_t key)
+{
+	vb_assert_locked();
+	(*slot_of(key))->pd = NULL;
+}
+
 void vb_keys_forget(void)
 {
 	vb_process_abandon(vb_keys.slots);

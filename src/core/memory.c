@@ -144,8 +144,9 @@ enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access
 	size_t room = VB_CAUSE_MAX - (size_t)lead;
 	char *reason = cause + lead;
 
-	if (!region) {
-		(void)snprintf(reason, room, "is not registered");
+	if (!region || !region->pd) {
+		(void)snprintf(reason, room,
+			       region ? "was invalidated by the peer" : "is not registered");
 		return VB_DENIED_KEY;
 	}
 	if (region->pd != pd) {

@@ -16,7 +16,7 @@ struct vb_pd {
 struct vb_region {
 	uint32_t key;
 	unsigned int access;
-	const struct vb_pd *pd;
+	const struct vb_pd *pd; /* NULL once a peer has invalidated the key */
 	uint64_t iova, length;
 	char *memory;
 };
@@ -54,6 +54,7 @@ extern struct vb_key_table {
 
 int vb_key_add(struct vb_region *region);
 void vb_key_remove(const struct vb_region *region);
+void vb_key_invalidate(uint32_t key);
 void vb_keys_forget(void);
 
 static inline struct vb_pd *vb_pd_of(struct ibv_pd *pd)
@@ -102,7 +103,7 @@ VB_INLINE struct vb_access vb_access_of(const struct ibv_sge *sge, unsigned int 
 	return (struct vb_access){ sge->addr, sge->length, sge->lkey, right };
 }
 
-/* Copies out of one entry, or into it if `right` is IBV_ACCESS_LOCAL_WRITE. */
+/* Copies out of one entry, or into it if `right` is one to write. */
 VB_INLINE bool vb_sge_copy(const struct vb_pd *pd, const struct ibv_sge *sge, unsigned int right,
 			   uint32_t offset, char *bytes, uint32_t size)
 {

@@ -52,6 +52,17 @@ static const struct transition {
 	{ IBV_QPS_SQE, IBV_QPS_RTS, .optional = { 0, IBV_QP_CUR_STATE | ACCESS, LIVE_UD } },
 };
 
+/* On iWARP, INIT and RTR both mean idle, only rdma_cm leads to RTS, and SQD closes for good. */
+static const struct transition iwarp_transitions[] = {
+	{ IBV_QPS_RESET, IBV_QPS_INIT, .optional = { PLACE | ACCESS } },
+	{ IBV_QPS_INIT, IBV_QPS_INIT, .optional = { PLACE | ACCESS } },
+	{ IBV_QPS_INIT, IBV_QPS_RTR, .optional = { PLACE | ACCESS } },
+	{ IBV_QPS_RTR, IBV_QPS_RTR, .optional = { PLACE | ACCESS } },
+	{ IBV_QPS_RTS, IBV_QPS_RTS, .optional = { LIVE_RC | PLACE } },
+	{ IBV_QPS_RTS, IBV_QPS_SQD, .optional = { NOTIFY } },
+	{ IBV_QPS_SQD, IBV_QPS_SQD, .optional = { 0 } },
+};
+
 #define ATTRIBUTE(flag, member)                                                                    \
 	{                                                                                          \
 #flag, flag, offsetof(struct ibv_qp_attr, member),                                 \
@@ -98,15 +109,30 @@ static enum service service_of(const struct vb_qp *qp)
 	return qp->ibv.qp_type == IBV_QPT_UC ? UC : RC;
 }
 
-static int check_mask(const struct vb_qp *qp, enum ibv_qp_state to, int mask)
+static const struct transition *find_transition(const struct vb_qp *qp, enum ibv_qp_state to)
 {
 	static const struct transition bare;
-	const struct transition *move = to == IBV_QPS_RESET || to == IBV_QPS_ERR ? &bare : NULL;
+	bool iwarp = qp->driver->transport == IBV_TRANSPORT_IWARP;
+	const struct transition *table = iwarp ? iwarp_transitions : transitions;
+	size_t count = iwarp ? vb_count_of(iwarp_transitions) : vb_count_of(transitions);
+
+	for (size_t i = 0; i < count; i++)
+		if (table[i].from == qp->state && table[i].to == to)
+			return &table[i];
+	return to == IBV_QPS_RESET || to == IBV_QPS_ERR ? &bare : NULL;
+}
+
+static int check_mask(const struct vb_qp *qp, enum ibv_qp_state to, int mask)
+{
+	const struct transition *move = find_transition(qp, to);
 	const char *from_name = vb_qp_state_name(qp->state), *to_name = vb_qp_state_name(to);
 
-	for (size_t i = 0; i < vb_count_of(transitions); i++)
-		if (transitions[i].from == qp->state && transitions[i].to == to)
-			move = &transitions[i];
+	if (qp->driver->transport == IBV_TRANSPORT_IWARP && qp->state < IBV_QPS_RTS &&
+	    (to == IBV_QPS_RTS || (mask & PEER))) {
+		vb_log_error("%s: QP %#x: ibv_modify_qp cannot connect an iWARP QP; use rdma_cm",
+			     qp->device->ibv.name, qp->ibv.qp_num);
+		return -EINVAL;
+	}
 	if (!move)
 		return vb_refuse(EINVAL, "a QP cannot go from %s to %s", from_name, to_name);
 

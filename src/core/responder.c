@@ -6,6 +6,8 @@
 
 #include "core/log.h"
 
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
 static const struct {
 	enum ibv_wc_status status;
 	const char *text;
@@ -114,8 +116,49 @@ enum vb_fault vb_responder_read(struct vb_qp *qp, struct vb_access source, uint3
 	return vb_responder_deny(qp, source);
 }
 
+enum vb_fault vb_responder_invalidate(struct vb_qp *qp, uint32_t key)
+{
+	const struct vb_region *region = vb_region_find(key);
+	enum vb_fault fault = VB_NO_FAULT;
+
+	if (!region || !region->pd)
+		fault = VB_FAULT_KEY;
+	else if (region->pd != qp->pd)
+		fault = VB_FAULT_PD;
+	else if (!(region->access & REMOTE_ACCESS))
+		fault = VB_FAULT_RIGHT;
+	if (fault)
+		return vb_responder_refuse(qp, fault, "a send cannot invalidate rkey %#x: %s", key,
+					   vb_fault_text(fault));
+	vb_key_invalidate(key);
+	return VB_NO_FAULT;
+}
+
+static uint64_t masked_result(const struct vb_atomic *atomic, uint64_t original)
+{
+	uint64_t operand = atomic->compare_add, ends = atomic->field_ends;
+
+	if (atomic->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return ((original & ~ends) + (operand & ~ends)) ^ ((original ^ operand) & ends);
+	if ((original ^ operand) & ~atomic->not_compared)
+		return original;
+	return (original & atomic->not_swapped) | (atomic->swap & ~atomic->not_swapped);
+}
+
+static bool apply_masked(const struct vb_atomic *atomic, uint64_t *word, uint64_t *original)
+{
+	for (uint64_t guess = 0;; guess = *original) {
+		if (!vb_guarded_compare_swap(word, guess, masked_result(atomic, guess), original))
+			return false;
+		if (*original == guess)
+			return true;
+	}
+}
+
 static bool apply(const struct vb_atomic *atomic, uint64_t *word, uint64_t *original)
 {
+	if (atomic->field_ends | atomic->not_compared | atomic->not_swapped)
+		return apply_masked(atomic, word, original);
 	if (atomic->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
 		return vb_guarded_fetch_add(word, atomic->compare_add, original);
 	return vb_guarded_compare_swap(word, atomic->compare_add, atomic->swap, original);

@@ -47,11 +47,16 @@ enum vb_fault vb_responder_accept_read(struct vb_qp *qp, struct vb_access source
 enum vb_fault vb_responder_read(struct vb_qp *qp, struct vb_access source, uint32_t offset,
 				void *to, uint32_t size);
 
+/* For a Send with Invalidate. Only a key that gives remote access can be invalidated. */
+enum vb_fault vb_responder_invalidate(struct vb_qp *qp, uint32_t key);
+
 struct vb_atomic {
 	enum ibv_wr_opcode opcode;
 	uint32_t key;
 	uint64_t address;
 	uint64_t compare_add, swap;
+	/* Masks, all zero for an ordinary atomic. A carry out of a bit of `field_ends` is lost. */
+	uint64_t field_ends, not_compared, not_swapped;
 };
 
 /* Carries out an atomic, and queues its answer. */

@@ -24,6 +24,7 @@ static const struct {
 	[IBV_WR_RDMA_READ] = { "read", IBV_WC_RDMA_READ },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare and swap", IBV_WC_COMP_SWAP },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { "fetch and add", IBV_WC_FETCH_ADD },
+	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", IBV_WC_SEND },
 };
 
 const char *vb_status_name(enum ibv_wc_status status)
@@ -127,15 +128,18 @@ void vb_send_fail_remotely(struct vb_qp *qp, struct vb_send *send, enum vb_fault
 {
 	char target[48] = "";
 
-	if (send->opcode != IBV_WR_SEND && send->opcode != IBV_WR_SEND_WITH_IMM)
+	if (operations[send->opcode].completes_as != IBV_WC_SEND)
 		(void)snprintf(target, sizeof(target), " at %#" PRIx64 " with rkey %#x",
 			       send->remote_address, send->key);
 	vb_send_fail(qp, send, vb_fault_status(fault), "peer QP %#x refused %u bytes%s: %s",
 		     qp->attr.dest_qp_num, send->length, target, vb_fault_text(fault));
 }
 
-static unsigned int right_needed(const struct vb_send *send)
+static unsigned int right_needed(const struct vb_qp *qp, const struct vb_send *send)
 {
+	/* No region has a remote right to write without the local one. */
+	if (send->opcode == IBV_WR_RDMA_READ && qp->driver->read_sink_access)
+		return qp->driver->read_sink_access;
 	return vb_send_fetches(send) ? IBV_ACCESS_LOCAL_WRITE : 0;
 }
 
@@ -143,7 +147,7 @@ void vb_send_deny(struct vb_qp *qp, struct vb_send *send, const struct ibv_sge *
 {
 	char cause[VB_CAUSE_MAX];
 
-	vb_access_explain(qp->pd, vb_access_of(sge, right_needed(send)), cause);
+	vb_access_explain(qp->pd, vb_access_of(sge, right_needed(qp, send)), cause);
 	vb_send_fail(qp, send, IBV_WC_LOC_PROT_ERR, "%s", cause);
 }
 
@@ -151,7 +155,7 @@ bool vb_send_scatter(struct vb_qp *qp, struct vb_send *send, uint32_t offset, co
 		     uint32_t size)
 {
 	const struct ibv_sge *bad =
-		vb_buffers_copy(vb_send_buffers(qp, send), IBV_ACCESS_LOCAL_WRITE, offset,
+		vb_buffers_copy(vb_send_buffers(qp, send), right_needed(qp, send), offset,
 				(char *)(uintptr_t)from, size);
 
 	if (bad)
@@ -167,8 +171,8 @@ bool vb_send_list(struct vb_qp *qp, struct vb_send *send, uint32_t offset, uint3
 		*count = size != 0;
 		return true;
 	}
-	const struct ibv_sge *bad = vb_buffers_list(vb_send_buffers(qp, send), right_needed(send),
-						    offset, size, pieces, count);
+	const struct ibv_sge *bad = vb_buffers_list(
+		vb_send_buffers(qp, send), right_needed(qp, send), offset, size, pieces, count);
 
 	if (bad)
 		vb_send_deny(qp, send, bad);
@@ -216,6 +220,10 @@ VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 		send->compare_add = wr->wr.atomic.compare_add;
 		send->swap = wr->wr.atomic.swap;
 		send->key = wr->wr.atomic.rkey;
+	} else if (vb_unlikely(wr->opcode == IBV_WR_RDMA_READ &&
+			       wr->num_sge > qp->device->attr.max_sge_rd)) {
+		return vb_refuse(EINVAL, "num_sge %d is above a read's max_sge_rd %d", wr->num_sge,
+				 qp->device->attr.max_sge_rd);
 	} else {
 		send->remote_address = wr->wr.rdma.remote_addr;
 		send->key = wr->wr.rdma.rkey;

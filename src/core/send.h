@@ -11,7 +11,10 @@
 struct vb_send {
 	uint64_t wr_id;
 	uint32_t length;
-	__be32 immediate;
+	union {
+		__be32 immediate;
+		uint32_t key_to_invalidate;
+	};
 	uint8_t opcode;	    /* ibv_wr_opcode */
 	uint8_t flags;	    /* ibv_send_flags */
 	uint8_t status;	    /* ibv_wc_status, once it has failed */

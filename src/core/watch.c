@@ -32,13 +32,20 @@ void vb_watch_change(struct vb_watch *watch, unsigned int events)
 	vb_poller_change(poller, watch->fd, events, watch);
 }
 
+int vb_watch_detach(struct vb_watch *watch)
+{
+	int fd = watch->fd;
+
+	vb_assert_locked();
+	vb_poller_remove(poller, fd);
+	watch->fd = -1;
+	return fd;
+}
+
 void vb_watch_close(struct vb_watch *watch)
 {
-	vb_assert_locked();
 	/* Closing alone is not enough while a child between fork and exec shares the file. */
-	vb_poller_remove(poller, watch->fd);
-	vb_fd_close(watch->fd);
-	watch->fd = -1;
+	vb_fd_close(vb_watch_detach(watch));
 }
 
 /* One at a time, because a handler may close any other watch. */

@@ -12,6 +12,8 @@ struct vb_watch {
 int vb_watch_open(struct vb_watch *watch, int fd, unsigned int events,
 		  void (*ready)(struct vb_watch *watch, unsigned int events));
 void vb_watch_change(struct vb_watch *watch, unsigned int events);
+/* The handler is not called again. Returns the descriptor, still open. */
+int vb_watch_detach(struct vb_watch *watch);
 /* Closes the descriptor. The handler is not called again. */
 void vb_watch_close(struct vb_watch *watch);
 

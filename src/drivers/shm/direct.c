@@ -242,7 +242,7 @@ void shm_transmit_lone_writes(struct shm_qp *qp)
 	bool conversing = heard != direct->heard;
 
 	direct->heard = heard;
-	if (!conversing || length > LONGEST_LINGERED || !shm_bet_place(&direct->answer_comes)) {
+	if (!conversing || length > LONGEST_LINGERED || !vb_bet_place(&direct->answer_comes)) {
 		write_somehow(qp, conversing);
 		return;
 	}
@@ -250,6 +250,6 @@ void shm_transmit_lone_writes(struct shm_qp *qp)
 
 	write_somehow(qp, conversing);
 	linger(link, heard, length);
-	shm_bet_settle(&direct->answer_comes, writes_heard(link) != heard);
+	vb_bet_settle(&direct->answer_comes, writes_heard(link) != heard);
 	vb_linger_end(before);
 }

@@ -5,17 +5,13 @@
 #pragma once
 
 #include "drivers/shm/node.h"
+#include "util/bet.h"
 #include "util/number.h"
 
 /* A run of frames that one queue pair sent, and for which it awaits the receipt. */
 struct shm_flight {
 	struct shm_qp *qp; /* NULL once it no longer cares */
 	uint32_t end;
-};
-
-/* A guess that is tried less often the more often it has been wrong. */
-struct shm_bet {
-	uint16_t losses, sit_out;
 };
 
 struct shm_link {
@@ -45,7 +41,7 @@ struct shm_link {
 
 	uint32_t requests_answered;
 	uint64_t receipt_due; /* until then, an answer is expected to bring it */
-	struct shm_bet answer_brings_receipt;
+	struct vb_bet answer_brings_receipt;
 	bool congested; /* datagrams that find the ring full are dropped */
 
 	struct shm_direct {
@@ -55,7 +51,7 @@ struct shm_link {
 		uint32_t heard, last_rung_for;
 		unsigned int burst, doubts;
 		uint64_t last_end;
-		struct shm_bet answer_comes;
+		struct vb_bet answer_comes;
 	} direct;
 
 	uint32_t peer_node;
@@ -87,20 +83,6 @@ void shm_link_send_control(struct shm_link *link, struct shm_frame frame, const 
 void shm_link_track(struct shm_link *link, struct shm_qp *qp);
 void shm_link_untrack(struct shm_link *link, const struct shm_qp *qp);
 void shm_link_ring(struct shm_link *link, uint32_t attention);
-
-static inline bool shm_bet_place(struct shm_bet *bet)
-{
-	if (!bet->sit_out)
-		return true;
-	bet->sit_out--;
-	return false;
-}
-
-static inline void shm_bet_settle(struct shm_bet *bet, bool won)
-{
-	bet->losses = won ? 0 : MIN(bet->losses + 1, 10);
-	bet->sit_out = (uint16_t)((1U << bet->losses) / 4);
-}
 
 VB_INLINE uint32_t shm_link_attention(const struct shm_link *link)
 {

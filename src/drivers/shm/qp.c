@@ -91,7 +91,7 @@ static void expect_answer(struct shm_link *link, bool alone)
 
 	link->requests_answered = link->requests_heard;
 	link->receipt_due = conversing && link->produced - link->receipted == 1 &&
-					    shm_bet_place(&link->answer_brings_receipt)
+					    vb_bet_place(&link->answer_brings_receipt)
 				    ? vb_now() + ANSWER_TIME
 				    : 0;
 }

@@ -131,8 +131,11 @@ VB_INLINE enum vb_fault take_bytes(struct shm_qp *qp, const struct shm_frame *fr
 
 static enum vb_fault take_fetch(struct shm_qp *qp, const struct shm_frame *frame)
 {
-	struct vb_atomic atomic = { frame->kind, frame->key, frame->address,
-				    frame->atomic.compare_add, frame->atomic.swap };
+	struct vb_atomic atomic = { .opcode = frame->kind,
+				    .key = frame->key,
+				    .address = frame->address,
+				    .compare_add = frame->atomic.compare_add,
+				    .swap = frame->atomic.swap };
 	struct vb_reply *reply;
 	enum vb_fault fault =
 		frame->kind == SHM_READ

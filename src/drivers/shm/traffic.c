@@ -299,7 +299,7 @@ static bool receipt_can_wait(struct shm_link *link, enum vb_pass pass, bool hear
 	    (link->idle_passes++ % (IDLE_PASSES_PER_CLOCK / 2) || vb_now() < link->receipt_due))
 		return true;
 	if (heard || pass == VB_PASS_PATIENT)
-		shm_bet_settle(&link->answer_brings_receipt, heard);
+		vb_bet_settle(&link->answer_brings_receipt, heard);
 	link->receipt_due = 0;
 	link->idle_passes = 0;
 	return false;
