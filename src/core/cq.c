@@ -193,14 +193,19 @@ void vb_cq_overflow(struct vb_cq *cq)
 		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR });
 }
 
+/* A program with an armed queue may go to sleep in its own poll(2), and we would not know. */
+VB_INLINE bool may_sleep_unseen(const struct vb_cq *cq)
+{
+	return cq->arming != VB_UNARMED && !vb_channel_of(cq->ibv.channel)->queue.waits_here;
+}
+
 int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
 	struct vb_cq *cq = vb_cq_of(ibv);
 	int count = 0;
 
 	vb_lock_politely();
-	/* Whoever polls an armed queue is about to sleep, and cannot stand in for the engine. */
-	bool spinning = cq->arming == VB_UNARMED;
+	bool spinning = !may_sleep_unseen(cq);
 
 	/* Taking in no more than is asked for lets the program repost its receives in time. */
 	if ((int)(cq->head - cq->tail) < most) {
@@ -231,7 +236,8 @@ int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	vb_lock();
 	if (cq->arming != VB_ARMED)
 		cq->arming = solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED;
-	vb_program_may_sleep();
+	if (may_sleep_unseen(cq))
+		vb_program_may_sleep();
 	vb_unlock();
 	return 0;
 }

@@ -18,7 +18,10 @@
 #define WATCH_EVERY (200 * VB_MICROSECOND)
 #define PASSES_PER_CLOCK 16
 #define EMPTY_POLLS_TO_AWAIT 3
+#define EMPTY_POLLS_PER_CLOCK 128
 #define EMPTY_POLLS_PER_YIELD 4096
+#define EAGER_YIELDS 32
+#define YIELD_THAT_WAS_TAKEN (2 * VB_MICROSECOND)
 
 static struct {
 	struct vb_list sources;
@@ -26,7 +29,7 @@ static struct {
 	/* The program polled since the engine last looked. The engine looks without the lock. */
 	atomic_bool polled;
 	bool program_woken;
-	unsigned int empty_polls;
+	unsigned int empty_polls, eager_yields;
 	unsigned int holders;
 	/* Counts stops, so that a thread that is being joined knows it from its successor. */
 	uintptr_t life;
@@ -36,7 +39,7 @@ static struct {
 	uint64_t sleeps_until; /* zero while the thread is awake or ticking */
 } engine = { .sources = VB_LIST_INIT(engine.sources) };
 
-static uint64_t spin_budget(const struct vb_spin *spin)
+uint64_t vb_spin_budget(const struct vb_spin *spin)
 {
 	return FULL_SPIN >> MIN(spin->misses % SPIN_RETRY_EVERY, 5);
 }
@@ -96,22 +99,25 @@ static void let_others_in(void)
 static void serve(uintptr_t life, struct vb_spin *spin)
 {
 	uint64_t now = vb_now(), last_work = now, last_watch = now;
+	bool waited = false;
 
 	announce(VB_SERVING);
-	while (now - last_work < spin_budget(spin)) {
+	while (now - last_work < vb_spin_budget(spin)) {
 		bool worked = false;
 
 		for (int pass = 0; pass < PASSES_PER_CLOCK && !worked; pass++) {
 			worked = vb_progress(VB_PASS_THOROUGH);
+			/* Only work that came while we waited shows that waiting pays. */
+			if (worked && waited)
+				spin->misses = 0;
+			waited = !worked;
 			let_others_in();
 			if (program_polled() || engine.program_woken || engine.life != life)
 				return;
 		}
 		now = vb_now();
-		if (worked) {
+		if (worked)
 			last_work = now;
-			spin->misses = 0;
-		}
 		vb_timers_run(now);
 		if (now - last_watch > WATCH_EVERY) {
 			vb_watches_run();
@@ -189,6 +195,20 @@ void vb_program_polls(void)
 	vb_progress(VB_PASS_PATIENT);
 }
 
+/* What the program waits for may need this very core. If it has lately, offer it sooner. */
+static void offer_core(void)
+{
+	uint64_t start = vb_now();
+
+	vb_unlock();
+	sched_yield();
+	bool taken = vb_now() - start > YIELD_THAT_WAS_TAKEN;
+
+	vb_lock();
+	engine.eager_yields =
+		taken ? EAGER_YIELDS : engine.eager_yields - (engine.eager_yields != 0);
+}
+
 void vb_program_found(bool something)
 {
 	if (something) {
@@ -197,15 +217,11 @@ void vb_program_found(bool something)
 		engine.empty_polls = 0;
 	} else if (++engine.empty_polls == EMPTY_POLLS_TO_AWAIT) {
 		announce_awaiting(true);
-	} else if (engine.empty_polls % (4 * PASSES_PER_CLOCK) == 0) {
+	} else if (engine.empty_polls % EMPTY_POLLS_PER_CLOCK == 0) {
 		if (vb_timers_next() != VB_NEVER)
 			vb_timers_run(vb_now());
-		/* What the program waits for may need this very core. */
-		if (engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
-			vb_unlock();
-			sched_yield();
-			vb_lock();
-		}
+		if (engine.eager_yields || engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0)
+			offer_core();
 	}
 }
 
@@ -245,21 +261,23 @@ void vb_program_woken(void)
 	engine.program_woken = true;
 }
 
-void vb_program_spins(struct vb_spin *spin, const struct vb_list *list)
+bool vb_program_spins(uint64_t duration, const struct vb_list *list)
 {
-	uint64_t deadline = vb_now() + spin_budget(spin);
+	uint64_t deadline = VB_NEVER;
 
 	for (unsigned int pass = 1; vb_list_empty(list); pass++) {
-		if (pass % PASSES_PER_CLOCK == 0 && vb_now() > deadline)
-			break;
-		/* The engine may not be ticking, but this thread announces sleep before it goes. */
-		if (engine.attention == VB_ASLEEP)
-			announce(VB_POLLED);
+		if (pass % PASSES_PER_CLOCK == 0) {
+			uint64_t now = vb_now();
+
+			if (now > deadline)
+				return false;
+			deadline = MIN(deadline, now + duration);
+			vb_timers_run(now);
+		}
 		vb_program_polls();
 		let_others_in();
 	}
-	spin->misses = vb_list_empty(list) ? spin->misses + 1 : 0;
-	vb_program_may_sleep();
+	return true;
 }
 
 void vb_engine_wake_by(uint64_t deadline)

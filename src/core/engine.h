@@ -37,6 +37,8 @@ struct vb_spin {
 	unsigned int misses;
 };
 
+uint64_t vb_spin_budget(const struct vb_spin *spin);
+
 /* The thread runs while anyone holds the engine. Releasing drops the lock to join it. */
 int vb_engine_hold(void);
 void vb_engine_release(void);
@@ -56,9 +58,8 @@ void vb_program_polls(void);
 void vb_program_found(bool something);
 void vb_program_may_sleep(void);
 void vb_program_woken(void);
-/* Makes progress in the calling thread for a short while, or until `list` has an entry. */
-void vb_program_spins(struct vb_spin *spin, const struct vb_list *list);
-
+/* Polls for the program until `list` has an entry, and returns whether it has. */
+bool vb_program_spins(uint64_t duration, const struct vb_list *list);
 /* Between these, which hold the lock throughout, the caller makes progress and peers know it. */
 enum vb_attention vb_linger_begin(void);
 void vb_linger_end(enum vb_attention before);

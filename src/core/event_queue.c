@@ -5,8 +5,13 @@
 
 #include "core/lock.h"
 #include "os/bell.h"
+#include "os/clock.h"
 #include "os/fd.h"
 #include "os/thread.h"
+
+/* No longer than a system call takes to start, in which a signal is missed just the same. */
+#define GLANCE (VB_MICROSECOND / 2)
+#define WAITS_REMEMBERED 64
 
 int vb_event_queue_open(struct vb_event_queue *queue)
 {
@@ -49,21 +54,27 @@ void vb_event_queue_remove(struct vb_event_queue *queue, struct vb_list *event)
 	update_descriptor(queue);
 }
 
+static bool spin(struct vb_event_queue *queue, uint64_t duration)
+{
+	queue->spinners++;
+	bool found = vb_program_spins(duration, &queue->events);
+
+	queue->spinners--;
+	return found;
+}
+
 /* An answer often comes sooner than a thread could fall asleep and wake again. */
-static int spin(struct vb_event_queue *queue)
+static int spin_before_blocking(struct vb_event_queue *queue)
 {
 	sigset_t signals;
 
 	vb_signals_hold(&signals);
-	queue->spinners++;
-	vb_program_spins(&queue->spin, &queue->events);
-	queue->spinners--;
+	bool found = spin(queue, vb_spin_budget(&queue->spin));
 
-	bool empty = vb_list_empty(&queue->events);
-
+	queue->spin.misses = found ? 0 : queue->spin.misses + 1;
 	/* Handlers run now, and may leave by longjmp or exit. */
 	vb_leave();
-	bool interrupted = vb_signals_release(&signals, empty);
+	bool interrupted = vb_signals_release(&signals, !found);
 
 	vb_enter();
 	return interrupted ? -EINTR : 0;
@@ -73,6 +84,9 @@ static int block(struct vb_event_queue *queue)
 {
 	int fd = queue->fd;
 
+	vb_program_may_sleep();
+	if (!vb_list_empty(&queue->events))
+		return 0;
 	vb_leave();
 	int error = vb_bell_wait(fd);
 
@@ -87,14 +101,22 @@ static int block(struct vb_event_queue *queue)
 
 int vb_event_queue_wait(struct vb_event_queue *queue)
 {
-	if (!vb_list_empty(&queue->events))
+	if (!vb_list_empty(&queue->events)) {
+		queue->waits_here -= queue->waits_here != 0;
 		return 0;
+	}
+	if (queue->waits_here && spin(queue, GLANCE)) {
+		queue->waits_here = WAITS_REMEMBERED;
+		return 0;
+	}
 	if (fcntl(queue->fd, F_GETFL) & O_NONBLOCK) {
+		queue->waits_here = 0;
 		vb_program_may_sleep();
 		return vb_list_empty(&queue->events) ? -EAGAIN : 0;
 	}
+	queue->waits_here = WAITS_REMEMBERED;
 
-	int error = spin(queue);
+	int error = spin_before_blocking(queue);
 
 	while (!error && vb_list_empty(&queue->events))
 		error = block(queue);

@@ -10,6 +10,9 @@ struct vb_event_queue {
 	bool rung;
 	unsigned int spinners;
 	struct vb_spin spin;
+	/* Above zero while the program is known to wait in our calls rather than in its own poll.
+	 */
+	unsigned int waits_here;
 };
 
 int vb_event_queue_open(struct vb_event_queue *queue);

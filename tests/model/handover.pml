@@ -116,7 +116,7 @@ active proctype program()
 			:: attention == POLLED -> hand_back()
 			:: else
 			fi
-		:: before = attention;				/* spin for an event, or linger */
+		:: before = attention;				/* linger */
 			if
 			:: before == ASLEEP -> announce(POLLED)
 			:: else

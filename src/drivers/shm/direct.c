@@ -19,6 +19,8 @@
 /* Well within the ring, so that an answer that is missed does not stall its sender too. */
 #define LONGEST_LINGERED (SHM_DATA_SIZE / 4)
 #define LINGER (4 * VB_MICROSECOND)
+/* Time to notice that the peer is not polling, wake its engine, and hear from its program. */
+#define LINGER_FOR_ENGINE (80 * VB_MICROSECOND)
 #define LINGER_BYTES_PER_NS 2
 
 enum {
@@ -183,12 +185,17 @@ static bool peer_is_attentive(struct shm_link *link, bool conversing)
 	       (!conversing && (shm_link_attention(link) & SHM_ATTENTION_MASK) == VB_SERVING);
 }
 
+static bool can_write_directly(const struct shm_link *link)
+{
+	return link->direct.pid && !link->direct.forbidden;
+}
+
 static void write_somehow(struct shm_qp *qp, bool conversing)
 {
 	struct shm_link *link = qp->link;
 	struct shm_direct *direct = &link->direct;
 
-	if (direct->pid && !direct->forbidden && !peer_is_attentive(link, conversing)) {
+	if (can_write_directly(link) && !peer_is_attentive(link, conversing)) {
 		/* Write after write with no answer is worth waking the peer's engine for. */
 		bool hurried = !conversing && vb_now() - direct->last_end < BURST_GAP;
 
@@ -198,12 +205,12 @@ static void write_somehow(struct shm_qp *qp, bool conversing)
 			shm_link_progress(link, VB_PASS_THOROUGH);
 			write_all_directly(qp);
 			direct->last_end = vb_now();
-			qp->tx.wants_grant = true;
+			qp->tx.hints |= SHM_WANTS_GRANT;
 		}
 	}
 	if (qp->link && qp->core.sent != qp->core.sq.posted)
 		shm_transmit_by_ring(qp);
-	qp->tx.wants_grant = false;
+	qp->tx.hints = 0;
 }
 
 /* Both ways of hearing a write, as one count. */
@@ -217,9 +224,10 @@ static uint32_t writes_heard(const struct shm_link *link)
 static void linger(struct shm_link *link, uint32_t heard, uint32_t length)
 {
 	uint64_t now = vb_now(), last_work = now;
-	uint64_t deadline = now + LINGER + length / LINGER_BYTES_PER_NS;
+	uint64_t patience = can_write_directly(link) ? LINGER : LINGER_FOR_ENGINE;
+	uint64_t deadline = now + patience + length / LINGER_BYTES_PER_NS;
 
-	while (now < MIN(last_work + LINGER, deadline)) {
+	while (now < MIN(last_work + patience, deadline)) {
 		bool worked = vb_progress(VB_PASS_PATIENT);
 
 		if (writes_heard(link) != heard)
@@ -248,6 +256,7 @@ void shm_transmit_lone_writes(struct shm_qp *qp)
 	}
 	enum vb_attention before = vb_linger_begin();
 
+	qp->tx.hints = SHM_LINGERS;
 	write_somehow(qp, conversing);
 	linger(link, heard, length);
 	vb_bet_settle(&direct->answer_comes, writes_heard(link) != heard);

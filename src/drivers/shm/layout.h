@@ -43,6 +43,7 @@ enum shm_flags {
 	SHM_HAS_IMMEDIATE = 1 << 3, /* for a datagram, as is the next */
 	SHM_HAS_GRH = 1 << 4,
 	SHM_UNRELIABLE = 1 << 5,
+	SHM_LINGERS = 1 << 6, /* its sender waits in the library for a write in answer */
 };
 
 struct shm_sync {

@@ -16,7 +16,7 @@ struct shm_qp {
 	struct shm_requester {
 		bool synced;
 		bool behind_reads;
-		bool wants_grant;
+		uint8_t hints; /* shm_flags for the writes that are being posted */
 		uint32_t psn;
 		uint32_t offset;  /* sent of the request at `sent` */
 		uint32_t fetched; /* of the oldest request's reply */

@@ -36,7 +36,7 @@ VB_INLINE void describe(const struct shm_qp *qp, const struct vb_send *send,
 			struct shm_frame *frame, uint8_t flags)
 {
 	shm_qp_address(qp, frame, send->opcode);
-	frame->flags = flags | (send->flags & SHM_SOLICITED);
+	frame->flags = flags | qp->tx.hints | (send->flags & SHM_SOLICITED);
 	frame->length = send->length;
 	frame->key = send->key;
 	frame->immediate = send->immediate;
@@ -76,7 +76,7 @@ static enum step send_frame(struct shm_qp *qp, struct vb_send *send)
 	uint8_t stream = shm_link_stream(link);
 
 	describe(qp, send, room.frame,
-		 (unreliable ? SHM_UNRELIABLE : 0) | (qp->tx.wants_grant ? SHM_WANTS_GRANT : 0) |
+		 (unreliable ? SHM_UNRELIABLE : 0) |
 			 (send->length < SHM_CHUNK / 32 && !fetches ? stream : 0));
 	room.frame->offset = qp->tx.offset;
 	shm_link_publish(link, room);
@@ -124,7 +124,7 @@ bool shm_requests_send_small(struct shm_qp *qp)
 	uint32_t start = link->produced;
 	struct vb_send *send;
 
-	if (vb_unlikely(!qp->tx.synced || qp->tx.behind_reads || qp->tx.wants_grant))
+	if (vb_unlikely(!qp->tx.synced || qp->tx.behind_reads))
 		return false;
 	while ((send = vb_send_next(&qp->core)) && send->length <= SHM_INLINE_SIZE &&
 	       send->opcode <= IBV_WR_SEND_WITH_IMM) {

@@ -109,6 +109,9 @@ VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_frame *fr
 		complete(qp, frame, IBV_WC_RECV_RDMA_WITH_IMM);
 	else
 		qp->link->writes_heard++;
+	/* The program is spinning for this, perhaps on the core that the engine has taken. */
+	if (frame->flags & SHM_LINGERS)
+		vb_program_woken();
 	if (vb_unlikely(frame->flags & SHM_WANTS_GRANT) && frame->length)
 		shm_direct_grant(qp, frame->key);
 	return VB_NO_FAULT;
