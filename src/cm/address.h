@@ -33,6 +33,8 @@ static inline void vb_address_set_port(union vb_address *address, uint16_t port)
 
 /* Copies an address, turning a mapped IPv4 one into plain IPv4. Gives -EAFNOSUPPORT. */
 int vb_address_read(union vb_address *address, const struct sockaddr *from);
+union vb_address vb_address_wildcard(sa_family_t family, uint16_t port);
+union vb_address vb_address_loopback(sa_family_t family, uint16_t port);
 bool vb_address_is_wildcard(const union vb_address *address);
 /* Ignores the ports. */
 bool vb_address_same_host(const union vb_address *a, const union vb_address *b);

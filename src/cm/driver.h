@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include <bsd/sys/tree.h>
 #include <rdma/rdma_cma.h>
 
 #include "cm/address.h"
@@ -37,7 +38,7 @@ enum vb_cm_state {
 	VB_CM_FAILED, /* it was never connected */
 };
 
-/* What a protocol may read of an id. It writes only `connection`. */
+/* A protocol reads the first part, and writes only `connection`. */
 struct vb_cm_id {
 	struct rdma_cm_id rdma;
 	enum vb_cm_state state;
@@ -48,6 +49,23 @@ struct vb_cm_id {
 	uint8_t tos, ack_timeout;
 	bool reuse_address, ipv6_only;
 	int backlog; /* positive */
+
+	struct vb_list node;   /* among its channel's ids */
+	struct vb_list unread; /* events; a listener's are its requests */
+	int unread_count;
+	unsigned int life; /* of the process that made it */
+	bool synchronous, closed;
+	struct vb_list bindings;
+	RB_ENTRY(vb_cm_id) port_node;
+	bool has_port, shares_port;
+	uint8_t asked_resources, asked_depth; /* by the request that made it */
+	struct ibv_sa_path_rec path_record;
+	struct ibv_qp_init_attr *request_qp; /* for rdma_get_request to give each new id */
+
+	unsigned int events_taken;
+	pthread_mutex_t mutex; /* for the last two alone, which need no other lock */
+	pthread_cond_t cond;
+	unsigned int events_acknowledged;
 };
 
 /* Addresses and ports, both of one family. IPv4 is never given as a mapped IPv6 address. */
@@ -66,6 +84,7 @@ static inline const union vb_address *vb_cm_remote(const struct vb_cm_id *id)
  * An id on a wildcard has one with each driver. An id made by a request has none.
  */
 struct vb_cm_binding {
+	struct vb_list node;
 	struct vb_cm_id *id;
 	const struct vb_cm_driver *driver;
 	bool ephemeral; /* the program asked for any port */
@@ -98,7 +117,7 @@ struct vb_cm_protocol {
 
 	/* Only for a protocol that calls vb_cm_answered. The id is CONNECTED already. */
 	int (*establish)(struct vb_cm_id *id);
-	/* Optional: data has reached an id that is ACCEPTING, or rdma_notify says so. */
+	/* Optional: rdma_notify says that data has reached an id that is ACCEPTING. */
 	void (*heard)(struct vb_cm_id *id);
 	/* Optional: the QP, back in RESET, is being destroyed; `id->qp` is NULL already. */
 	void (*qp_destroyed)(struct vb_cm_id *id);
@@ -130,7 +149,10 @@ struct vb_cm_driver {
 
 	/* For vb_ib_protocol. Completes a path that has its device and addresses. */
 	int (*find_path)(struct vb_ib_path *path);
-	/* Never calls vb_ib_receive itself. Gives -ECONNREFUSED if it knows that nobody listens. */
+	/*
+	 * Never calls vb_ib_receive itself. For a request, it gives -ECONNREFUSED if it knows that
+	 * nobody listens, and -EINPROGRESS if it will call vb_ib_resume.
+	 */
 	int (*send)(struct vb_ib_path *path, const struct vb_ib_message *message);
 	/* Messages can be lost, so the protocol repeats them, and gives up on a silent peer. */
 	bool lossy;

@@ -6,7 +6,13 @@
 
 #include "cm/driver.h"
 
-#define VB_IB_DATA_MAX 196
+/* How much private data each message has for the program. */
+#define VB_IB_REQ_DATA 56
+#define VB_IB_REP_DATA 196
+#define VB_IB_REJ_DATA 148
+#define VB_IB_SIDR_REQ_DATA 180
+#define VB_IB_SIDR_REP_DATA 136
+#define VB_IB_DATA_MAX VB_IB_REP_DATA
 
 /* The attribute ids of the management datagrams. */
 enum vb_ib_kind {
@@ -31,7 +37,7 @@ enum vb_ib_subject {
 /* Numbers are in host order, and as on the wire: from the sender's side. Unused ones are zero. */
 struct vb_ib_message {
 	uint64_t transaction;
-	uint64_t guid;	      /* REQ, REP */
+	uint64_t guid;	      /* REQ, REP; the additional information of a REJ for a timeout */
 	uint32_t sender_id;   /* the local communication id; the request id of a SIDR_REQ */
 	uint32_t receiver_id; /* the remote one; the request id of a SIDR_REP */
 	uint32_t qpn;	      /* REQ, REP, SIDR_REP: the sender's. DREQ: the receiver's */
@@ -72,5 +78,7 @@ extern const struct vb_cm_protocol vb_ib_protocol;
  * the path's ports may be missing. It may call `send`, and moves no QP.
  */
 void vb_ib_receive(const struct vb_ib_path *path, const struct vb_ib_message *message);
-/* Ends every connection whose path has this route, because the peer is known to be dead. */
+/* Sends again the request that had this `sender_id`, if it still matters, or else refuses it. */
+void vb_ib_resume(uint32_t sender_id, bool refused);
+/* For a driver that is not lossy: ends the connections on this route, whose peer is dead. */
 void vb_ib_route_lost(const struct vb_cm_driver *driver, uint64_t route);

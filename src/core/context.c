@@ -91,6 +91,8 @@ void vb_context_close(struct vb_context *context)
 {
 	struct vb_device *device = context->device;
 
+	if (context->lent)
+		return;
 	for (int kind = 0; kind < VB_OBJECT_KINDS; kind++)
 		vb_list_each(object, &context->objects[kind], struct vb_object, node)
 			object->discard(object);

@@ -54,6 +54,7 @@ struct vb_context {
 	struct vb_device *device;
 	struct vb_list node;
 	bool inherited; /* by a forked child, in which it is dead */
+	bool lent;	/* by the connection manager, so not the program's to close */
 	struct vb_event_queue async;
 	struct vb_list objects[VB_OBJECT_KINDS];
 	unsigned int object_count[VB_OBJECT_KINDS];

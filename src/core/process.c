@@ -18,6 +18,13 @@ struct abandoned {
 
 static struct abandoned *abandoned __attribute__((used));
 static bool watching;
+static struct vb_list observers = VB_LIST_INIT(observers);
+
+void vb_process_observe(struct vb_process_observer *observer)
+{
+	if (!vb_listed(&observer->node))
+		vb_list_append(&observers, &observer->node);
+}
 
 void vb_process_abandon(void *state)
 {
@@ -93,6 +100,8 @@ static void become_child(void)
 			disown(context);
 		devices[i].driver->forget();
 	}
+	vb_list_each(observer, &observers, struct vb_process_observer, node)
+		observer->forget();
 	vb_keys_forget();
 	vb_traffic_forget();
 	vb_engine_forget();
@@ -115,6 +124,8 @@ __attribute__((destructor)) static void before_exit(void)
 	if (!watching || vb_lock_is_mine())
 		return;
 	vb_enter();
+	vb_list_each(observer, &observers, struct vb_process_observer, node)
+		observer->exit();
 	for (int i = 0, count = vb_devices(&devices); i < count; i++)
 		if (!vb_list_empty(&devices[i].contexts) && devices[i].driver->exit)
 			devices[i].driver->exit(&devices[i]);

@@ -197,6 +197,8 @@ int vb_qp_destroy(struct vb_qp *qp)
 	if (error)
 		return error;
 	vb_qp_move(qp, IBV_QPS_RESET);
+	if (qp->keeper)
+		qp->tell_destroyed(qp);
 	qp->driver->destroy_qp(qp);
 	count_uses(qp, -1);
 	free_queues(qp);

@@ -56,6 +56,9 @@ struct vb_qp {
 	struct ibv_qp_attr attr;
 	struct vb_device *device;
 	struct vb_object object;
+	/* Whoever keeps a pointer to it, such as a connection manager's id, and must be told. */
+	void *keeper;
+	void (*tell_destroyed)(struct vb_qp *qp);
 	enum vb_fault fault; /* if it is in error as a responder; set before `moved` is called */
 	char cause[VB_CAUSE_MAX]; /* of the fault that put it into error */
 };

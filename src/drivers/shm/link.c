@@ -109,7 +109,6 @@ static int create_link(uint32_t node, struct shm_socket *socket, struct shm_link
 	vb_list_init(&link->backlog);
 	vb_list_init(&link->members);
 	vb_list_init(&link->sockets);
-	vb_list_init(&link->cm);
 	link->peer_node = node;
 	link->peer_bell = -1;
 	link->rung_for = SHM_ATTENTION_MASK;

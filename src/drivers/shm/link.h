@@ -58,7 +58,6 @@ struct shm_link {
 	bool broken;
 	struct vb_list members; /* connected queue pairs */
 	struct vb_list sockets;
-	struct vb_list cm; /* whatever the connection manager keeps about this link */
 
 	uint32_t data_ends[SHM_SLOTS];
 	struct shm_flight flights[SHM_SLOTS];

@@ -8,6 +8,7 @@
 
 #include "core/log.h"
 #include "core/process.h"
+#include "drivers/shm/cm.h"
 #include "drivers/shm/direct.h"
 #include "drivers/shm/qp.h"
 #include "os/fd.h"
@@ -177,6 +178,7 @@ static void forget(void)
 {
 	vb_process_abandon(shm_node);
 	shm_node = NULL;
+	shm_cm_forget();
 	vb_fabric_forget();
 }
 
@@ -213,6 +215,7 @@ const struct vb_driver vb_shm_driver = {
 	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD),
 	.opcodes = VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1,
 	.qp_size = sizeof(struct shm_qp),
+	.cm = &shm_cm_driver,
 	.describe = describe,
 	.query_gid = query_gid,
 	.open = open_device,

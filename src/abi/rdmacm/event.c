@@ -1,0 +1,58 @@
+/* Event channels and events. */
+#include <stdlib.h>
+
+#include "abi/rdmacm/id.h"
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+	struct vb_cm_channel *channel = NULL;
+	int error = vb_open_devices() ?: VB_LOCKED(vb_cm_channel_create(&channel));
+
+	return vb_as_null(error, channel);
+}
+
+void rdma_destroy_event_channel(struct rdma_event_channel *channel)
+{
+	if (channel)
+		vb_as_errno(VB_LOCKED(vb_cm_channel_destroy(vb_cm_channel_of(channel))));
+}
+
+int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+	struct vb_cm_event *taken;
+
+	if (!channel || !event)
+		return vb_as_minus_one(-EINVAL);
+	if (vb_as_errno(VB_LOCKED(vb_cm_event_take(vb_cm_channel_of(channel), &taken))))
+		return -1;
+	*event = &taken->rdma;
+	return 0;
+}
+
+int rdma_ack_cm_event(struct rdma_cm_event *event)
+{
+	if (!event)
+		return vb_as_minus_one(-EINVAL);
+	struct vb_cm_event *own = vb_container_of(event, struct vb_cm_event, rdma);
+	struct vb_cm_id *owner = own->owner;
+
+	free(own);
+	VB_ACKNOWLEDGE(owner, events_acknowledged, 1);
+	return 0;
+}
+
+#define NAME(event) [RDMA_CM_EVENT_##event] = "RDMA_CM_EVENT_" #event
+
+const char *rdma_event_str(enum rdma_cm_event_type event)
+{
+	static const char *const names[] = {
+		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	     NAME(ROUTE_RESOLVED),
+		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST), NAME(CONNECT_RESPONSE),
+		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),     NAME(REJECTED),
+		NAME(ESTABLISHED),    NAME(DISCONNECTED),    NAME(DEVICE_REMOVAL),
+		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR), NAME(ADDR_CHANGE),
+		NAME(TIMEWAIT_EXIT),
+	};
+
+	return (size_t)event < vb_count_of(names) ? names[event] : "UNKNOWN EVENT";
+}

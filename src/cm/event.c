@@ -1,0 +1,225 @@
+/* Event channels, the ids on them, and their events. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cm/id.h"
+#include "core/lock.h"
+#include "core/log.h"
+#include "core/process.h"
+
+static struct vb_list channels = VB_LIST_INIT(channels);
+static struct vb_cm_channel *lingering;
+
+void vb_cm_channels_forget(void)
+{
+	vb_list_each(channel, &channels, struct vb_cm_channel, node)
+		vb_process_abandon(channel);
+	vb_list_init(&channels);
+	lingering = NULL;
+}
+
+int vb_cm_channel_create(struct vb_cm_channel **created)
+{
+	struct vb_cm_channel *channel = calloc(1, sizeof(*channel));
+	int error = channel ? vb_event_queue_open(&channel->queue) : -ENOMEM;
+
+	if (error) {
+		free(channel);
+		return error;
+	}
+	channel->rdma.fd = channel->queue.fd;
+	channel->life = vb_cm_life;
+	channel->holders = 1;
+	vb_list_init(&channel->ids);
+	vb_list_append(&channels, &channel->node);
+	*created = channel;
+	return 0;
+}
+
+static void let_go(struct vb_cm_channel *channel)
+{
+	if (!channel || --channel->holders)
+		return;
+	vb_list_remove(&channel->node);
+	vb_event_queue_close(&channel->queue);
+	free(channel);
+}
+
+int vb_cm_channel_destroy(struct vb_cm_channel *channel)
+{
+	int error = vb_cm_check_life(channel->life);
+
+	if (error)
+		return error;
+	vb_list_each(id, &channel->ids, struct vb_cm_id, node) {
+		vb_cm_id_close(id);
+		vb_list_remove(&id->node);
+	}
+	/*
+	 * Programs leave an event thread waiting on a channel that they destroy. A kernel's slower
+	 * teardown gives that thread time to get back into its wait; here the channel must stay.
+	 */
+	if (channel->has_had_waiter && !pthread_equal(channel->last_waiter, pthread_self())) {
+		let_go(lingering);
+		lingering = channel;
+	} else {
+		let_go(channel);
+	}
+	return 0;
+}
+
+void vb_cm_leave_channel(struct vb_cm_id *id)
+{
+	if (!vb_listed(&id->node))
+		return;
+	vb_list_remove(&id->node);
+	if (id->synchronous)
+		let_go(vb_cm_channel_of(id->rdma.channel));
+}
+
+static struct vb_event_queue *queue_of(const struct vb_cm_id *id)
+{
+	return &vb_cm_channel_of(id->rdma.channel)->queue;
+}
+
+int vb_cm_migrate(struct vb_cm_id *id, struct vb_cm_channel *channel)
+{
+	bool synchronous = !channel;
+
+	if (id->synchronous && (synchronous || &channel->rdma == id->rdma.channel))
+		return vb_refuse(EINVAL, "the id is synchronous already");
+	int error = synchronous ? vb_cm_channel_create(&channel) : vb_cm_check_life(channel->life);
+
+	if (error)
+		return error;
+	vb_list_each(event, &id->unread, struct vb_cm_event, owned) {
+		vb_event_queue_remove(queue_of(id), &event->queued);
+		vb_event_queue_push(&channel->queue, &event->queued);
+	}
+	vb_cm_leave_channel(id);
+	vb_list_append(&channel->ids, &id->node);
+	id->rdma.channel = &channel->rdma;
+	id->synchronous = synchronous;
+	return 0;
+}
+
+struct vb_cm_event *vb_cm_event_make(struct vb_cm_id *id, enum rdma_cm_event_type type, int status,
+				     const struct rdma_conn_param *param)
+{
+	uint8_t size = param ? param->private_data_len : 0;
+	struct vb_cm_event *event = calloc(1, sizeof(*event) + size);
+
+	if (!event) {
+		vb_log_error("out of memory: connection manager event %d is lost", type);
+		return NULL;
+	}
+	event->rdma.id = &id->rdma;
+	event->rdma.event = type;
+	event->rdma.status = status;
+	if (param && !vb_cm_is_datagram(id))
+		event->rdma.param.conn = *param;
+	/* The two kinds of parameters begin alike. */
+	event->rdma.param.conn.private_data =
+		size ? memcpy(event->data, param->private_data, size) : NULL;
+	event->rdma.param.conn.private_data_len = size;
+	return event;
+}
+
+void vb_cm_event_post(struct vb_cm_id *owner, struct vb_cm_event *event)
+{
+	if (!event)
+		return;
+	event->owner = owner;
+	owner->unread_count++;
+	vb_list_append(&owner->unread, &event->owned);
+	vb_event_queue_push(queue_of(owner), &event->queued);
+}
+
+void vb_cm_raise(struct vb_cm_id *id, enum rdma_cm_event_type type, int status,
+		 const struct rdma_conn_param *param)
+{
+	vb_cm_event_post(id, vb_cm_event_make(id, type, status, param));
+}
+
+static void unqueue(struct vb_cm_event *event)
+{
+	event->owner->unread_count--;
+	vb_list_remove(&event->owned);
+	vb_event_queue_remove(queue_of(event->owner), &event->queued);
+}
+
+void vb_cm_event_drop(struct vb_cm_event *event)
+{
+	unqueue(event);
+	if (event->rdma.listen_id) {
+		vb_cm_id_close(vb_cm_id_of(event->rdma.id));
+		vb_cm_id_free(vb_cm_id_of(event->rdma.id));
+	}
+	free(event);
+}
+
+bool vb_cm_event_is_due(const struct vb_cm_id *id)
+{
+	return id->unread_count || id->state == VB_CM_CONNECTING || id->state == VB_CM_ACCEPTING ||
+	       id->state == VB_CM_DISCONNECTING;
+}
+
+/* A requested id is on no channel until the program hears of it. */
+static int hand_over(struct vb_cm_id *listener, struct vb_cm_id *id)
+{
+	id->rdma.context = listener->rdma.context;
+	return vb_cm_migrate(id, listener->synchronous ? NULL
+						       : vb_cm_channel_of(listener->rdma.channel));
+}
+
+static int take_first(struct vb_cm_channel *channel, struct vb_cm_event **taken)
+{
+	struct vb_cm_event *event =
+		vb_container_of(channel->queue.events.next, struct vb_cm_event, queued);
+	int error =
+		event->rdma.listen_id ? hand_over(event->owner, vb_cm_id_of(event->rdma.id)) : 0;
+
+	if (error) {
+		vb_cm_event_drop(event);
+		return error;
+	}
+	unqueue(event);
+	event->owner->events_taken++;
+	vb_cm_event_act(event);
+	*taken = event;
+	return 0;
+}
+
+static void cancelled(void *channel)
+{
+	vb_enter();
+	let_go(channel);
+	vb_leave();
+}
+
+static int await_event(struct vb_cm_channel *channel)
+{
+	int error;
+
+	pthread_cleanup_push(cancelled, channel);
+	error = vb_event_queue_wait(&channel->queue);
+	pthread_cleanup_pop(false);
+	return error;
+}
+
+int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken)
+{
+	int error = vb_cm_check_life(channel->life);
+
+	if (error)
+		return error;
+	channel->holders++;
+	channel->last_waiter = pthread_self();
+	channel->has_had_waiter = true;
+	error = await_event(channel);
+	if (!error)
+		error = take_first(channel, taken);
+	let_go(channel);
+	return error;
+}

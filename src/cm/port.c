@@ -1,0 +1,203 @@
+/* Which of this process's ids has which port. Drivers hold the ports against other processes. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cm/id.h"
+#include "core/log.h"
+#include "os/random.h"
+#include "util/number.h"
+
+/* Linux's default range. */
+#define FIRST_EPHEMERAL 32768U
+#define EPHEMERAL_PORTS 28232U
+
+static uint64_t place_of(enum rdma_port_space space, uint16_t port)
+{
+	return (uint64_t)space << 16 | port;
+}
+
+static uint64_t place(const struct vb_cm_id *id)
+{
+	return place_of(id->rdma.ps, vb_address_port(vb_cm_local(id)));
+}
+
+/* On each port, those that share it come last: there may be thousands, and few must see them. */
+static int compare(const struct vb_cm_id *a, const struct vb_cm_id *b)
+{
+	uint64_t first = place(a) << 1 | a->shares_port, second = place(b) << 1 | b->shares_port;
+
+	if (first != second)
+		return first < second ? -1 : 1;
+	return (a > b) - (a < b);
+}
+
+static RB_HEAD(port_tree, vb_cm_id) ports;
+RB_GENERATE_INTERNAL(port_tree, vb_cm_id, port_node, compare, __attribute__((unused)) static)
+
+static uint32_t last_ephemeral;
+
+void vb_cm_ports_forget(void)
+{
+	RB_INIT(&ports);
+	last_ephemeral = 0;
+}
+
+static struct vb_cm_id *first_at(uint64_t wanted)
+{
+	struct vb_cm_id *first = NULL;
+
+	for (struct vb_cm_id *id = RB_ROOT(&ports); id;) {
+		if (place(id) == wanted)
+			first = id;
+		id = place(id) < wanted ? RB_RIGHT(id, port_node) : RB_LEFT(id, port_node);
+	}
+	return first;
+}
+
+static struct vb_cm_id *next_beside(struct vb_cm_id *id)
+{
+	struct vb_cm_id *next = RB_NEXT(port_tree, &ports, id);
+
+	return next && place(next) == place(id) ? next : NULL;
+}
+
+static bool covers(const struct vb_cm_id *id, const union vb_address *address)
+{
+	const union vb_address *own = vb_cm_local(id);
+
+	if (!vb_address_is_wildcard(own))
+		return vb_address_same_host(own, address);
+	return own->any.sa_family == address->any.sa_family ||
+	       (own->any.sa_family == AF_INET6 && !id->ipv6_only);
+}
+
+static bool clashes(const struct vb_cm_id *id)
+{
+	for (struct vb_cm_id *other = first_at(place(id));
+	     other && !(other->shares_port && id->shares_port); other = next_beside(other))
+		if (covers(id, vb_cm_local(other)) || covers(other, vb_cm_local(id)))
+			return true;
+	return false;
+}
+
+struct vb_cm_id *vb_cm_find_listener(enum rdma_port_space space, const union vb_address *local)
+{
+	for (struct vb_cm_id *id = first_at(place_of(space, vb_address_port(local)));
+	     id && !id->shares_port; id = next_beside(id))
+		if (id->state == VB_CM_LISTENING && covers(id, local))
+			return id;
+	return NULL;
+}
+
+bool vb_cm_is_bound_with(const struct vb_cm_id *id, const struct vb_cm_driver *driver)
+{
+	vb_list_each(binding, &id->bindings, struct vb_cm_binding, node)
+		if (binding->driver == driver)
+			return true;
+	return false;
+}
+
+static void unbind_all_but(struct vb_cm_id *id, const struct vb_cm_driver *kept)
+{
+	vb_list_each(binding, &id->bindings, struct vb_cm_binding, node) {
+		if (binding->driver == kept)
+			continue;
+		if (binding->driver->unbind)
+			binding->driver->unbind(binding);
+		vb_list_remove(&binding->node);
+		free(binding);
+	}
+}
+
+static int bind_with(struct vb_cm_id *id, const struct vb_cm_driver *driver, bool ephemeral)
+{
+	struct vb_cm_binding *binding = calloc(1, MAX(driver->binding_size, sizeof(*binding)));
+
+	if (!binding)
+		return -ENOMEM;
+	*binding = (struct vb_cm_binding){ .id = id, .driver = driver, .ephemeral = ephemeral };
+	int error = driver->bind ? driver->bind(binding) : 0;
+
+	if (error)
+		free(binding);
+	else
+		vb_list_append(&id->bindings, &binding->node);
+	return error;
+}
+
+static int take(struct vb_cm_id *id, bool ephemeral)
+{
+	struct vb_device *devices = id->device;
+	int count = devices ? 1 : vb_devices(&devices), error = 0;
+
+	if (ephemeral ? first_at(place(id)) != NULL : clashes(id))
+		return -EADDRINUSE;
+	for (int i = 0; i < count && !error; i++)
+		if (vb_cm_device_suits(&devices[i], id) &&
+		    !vb_cm_is_bound_with(id, devices[i].driver->cm))
+			error = bind_with(id, devices[i].driver->cm, ephemeral);
+	if (!error && vb_list_empty(&id->bindings))
+		error = vb_refuse(ENODEV, "no device has this port space");
+	if (error) {
+		unbind_all_but(id, NULL);
+		return error;
+	}
+	RB_INSERT(port_tree, &ports, id);
+	id->has_port = true;
+	return 0;
+}
+
+int vb_cm_port_take(struct vb_cm_id *id)
+{
+	union vb_address local = *vb_cm_local(id);
+
+	id->shares_port = id->reuse_address;
+	if (vb_address_port(&local))
+		return take(id, false);
+	if (!last_ephemeral)
+		last_ephemeral = (uint32_t)vb_random();
+	for (unsigned int tried = 0; tried < EPHEMERAL_PORTS; tried++) {
+		vb_address_set_port(&local, FIRST_EPHEMERAL + ++last_ephemeral % EPHEMERAL_PORTS);
+		vb_cm_set_local(id, &local);
+		int error = take(id, true);
+
+		if (error != -EADDRINUSE)
+			return error;
+	}
+	return vb_refuse(EADDRNOTAVAIL, "all %u ephemeral ports are in use", EPHEMERAL_PORTS);
+}
+
+/* A listener has its port to itself. */
+static int stop_sharing(struct vb_cm_id *id)
+{
+	RB_REMOVE(port_tree, &ports, id);
+	id->shares_port = false;
+	bool clash = clashes(id);
+
+	id->shares_port = clash && id->reuse_address;
+	RB_INSERT(port_tree, &ports, id);
+	return clash ? -EADDRINUSE : 0;
+}
+
+int vb_cm_port_listen(struct vb_cm_id *id)
+{
+	int error = stop_sharing(id);
+
+	vb_list_each(binding, &id->bindings, struct vb_cm_binding, node)
+		if (!error && binding->driver->listen)
+			error = binding->driver->listen(binding);
+	return error;
+}
+
+void vb_cm_port_narrow(struct vb_cm_id *id)
+{
+	unbind_all_but(id, vb_cm_driver_of(id));
+}
+
+void vb_cm_port_release(struct vb_cm_id *id)
+{
+	unbind_all_but(id, NULL);
+	if (id->has_port)
+		RB_REMOVE(port_tree, &ports, id);
+	id->has_port = false;
+}

@@ -1,0 +1,269 @@
+/*
+ * A port is a claim on the fabric, named by port space, number and address. Its taker claims first
+ * and then looks for claims that overlap, so of two that race, at most one wins.
+ *
+ * A claim costs a descriptor. The ports that connections start from need only differ from each
+ * other, so those come in blocks, with one claim a block.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "drivers/shm/cm.h"
+#include "os/fd.h"
+#include "os/local_socket.h"
+
+#define MARKS 8
+#define BLOCK_PORTS 32U
+#define FEW_BLOCKS 128
+#define FEW_CLAIMS 64
+
+struct shm_block {
+	RB_ENTRY(shm_block) node;
+	uint32_t number; /* counts through all port spaces */
+	unsigned int users;
+	struct vb_claim claim;
+};
+
+struct caller {
+	struct vb_list node;
+	struct vb_watch watch;
+};
+
+static int compare(const struct shm_block *a, const struct shm_block *b)
+{
+	return (a->number > b->number) - (a->number < b->number);
+}
+
+static struct {
+	RB_HEAD(block_tree, shm_block) blocks;
+	unsigned int block_count, block_users, claim_count;
+} ports;
+
+RB_GENERATE_INTERNAL(block_tree, shm_block, node, compare, __attribute__((unused)) static)
+
+void shm_ports_forget(void)
+{
+	ports = (typeof(ports)){ 0 };
+}
+
+static struct shm_binding *binding_of(struct vb_cm_binding *core)
+{
+	return vb_container_of(core, struct shm_binding, core);
+}
+
+struct shm_port_name shm_port_name(enum rdma_port_space space, const union vb_address *address)
+{
+	struct shm_port_name name;
+
+	(void)snprintf(name.text, sizeof(name.text), "%x-%u-%.40s", (uint16_t)space,
+		       vb_address_port(address), vb_address_text(address).text);
+	return name;
+}
+
+static struct shm_port_name wildcard_name(const struct vb_cm_id *id, sa_family_t family)
+{
+	union vb_address wildcard = vb_address_wildcard(family, vb_address_port(vb_cm_local(id)));
+
+	return shm_port_name(id->rdma.ps, &wildcard);
+}
+
+static struct shm_port_name mark_name(const struct vb_cm_id *id, sa_family_t family, int mark)
+{
+	struct shm_port_name name;
+
+	(void)snprintf(name.text, sizeof(name.text), "%x-%u-mark%d.%d", (uint16_t)id->rdma.ps,
+		       vb_address_port(vb_cm_local(id)), family == AF_INET ? 4 : 6, mark);
+	return name;
+}
+
+static void hang_up(struct caller *caller)
+{
+	vb_list_remove(&caller->node);
+	vb_watch_close(&caller->watch);
+	free(caller);
+}
+
+static void caller_left(struct vb_watch *watch, unsigned int events)
+{
+	hang_up(vb_container_of(watch, struct caller, watch));
+}
+
+static void tell_node(struct vb_claim *claim, int socket)
+{
+	struct shm_port_claim *port = vb_container_of(claim, struct shm_port_claim, claim);
+	struct caller *caller = calloc(1, sizeof(*caller));
+
+	if (!caller || vb_local_send(socket, &shm_node->number, sizeof(shm_node->number), NULL, 0))
+		vb_fd_close(socket);
+	else if (!vb_watch_open(&caller->watch, socket, POLLIN, caller_left))
+		vb_list_append(&port->callers, &caller->node);
+	if (caller && !vb_listed(&caller->node))
+		free(caller);
+}
+
+static int hold(struct shm_port_claim *port, struct shm_port_name name)
+{
+	int error = port->held ? 0 : vb_fabric_claim(&port->claim, name.text, tell_node);
+
+	if (!error && !port->held) {
+		vb_list_init(&port->callers);
+		port->held = true;
+		ports.claim_count++;
+	}
+	return error;
+}
+
+static void let_go(struct shm_port_claim *port)
+{
+	if (!port->held)
+		return;
+	vb_fabric_release(&port->claim);
+	vb_list_each(caller, &port->callers, struct caller, node)
+		hang_up(caller);
+	port->held = false;
+	ports.claim_count--;
+}
+
+/* By calling: vb_fabric_is_claimed takes the name for a moment, and could fail another's bind. */
+static int check_free(struct shm_port_name name)
+{
+	int socket = vb_fabric_call(name.text);
+
+	vb_fd_close(socket);
+	if (socket == -ECONNREFUSED)
+		return 0;
+	return socket >= 0 || socket == -EAGAIN || socket == -EACCES ? -EADDRINUSE : socket;
+}
+
+static int check_unmarked(const struct vb_cm_id *id, sa_family_t family)
+{
+	int error = 0;
+
+	for (int mark = 0; mark < MARKS && !error; mark++)
+		error = check_free(mark_name(id, family, mark));
+	return error;
+}
+
+static int claim_wildcard(struct shm_binding *binding, sa_family_t family)
+{
+	const struct vb_cm_id *id = binding->core.id;
+	int error = check_unmarked(id, family);
+
+	if (error || family == AF_INET || id->ipv6_only) {
+		let_go(&binding->other);
+		return error;
+	}
+	return hold(&binding->other, wildcard_name(id, AF_INET)) ?: check_unmarked(id, AF_INET);
+}
+
+static int claim_address(struct shm_binding *binding, sa_family_t family)
+{
+	const struct vb_cm_id *id = binding->core.id;
+	int error = -EADDRINUSE;
+
+	for (int mark = 0; mark < MARKS && error == -EADDRINUSE; mark++)
+		error = hold(&binding->other, mark_name(id, family, mark));
+	/* With every mark taken, wildcards see those. */
+	return error && error != -EADDRINUSE ? error : check_free(wildcard_name(id, family));
+}
+
+static void unclaim(struct shm_binding *binding)
+{
+	let_go(&binding->other);
+	let_go(&binding->own);
+}
+
+static int claim(struct shm_binding *binding)
+{
+	const struct vb_cm_id *id = binding->core.id;
+	const union vb_address *local = vb_cm_local(id);
+	int error = hold(&binding->own, shm_port_name(id->rdma.ps, local));
+
+	if (!error && vb_address_is_wildcard(local))
+		error = claim_wildcard(binding, local->any.sa_family);
+	else if (!error)
+		error = claim_address(binding, local->any.sa_family);
+	if (error)
+		unclaim(binding);
+	return error;
+}
+
+static int open_block(uint32_t number, struct shm_block **opened)
+{
+	struct shm_port_name name;
+
+	/* A few long connections in each of many blocks would use up the descriptors. */
+	if (ports.block_count >= FEW_BLOCKS &&
+	    ports.block_users < ports.block_count * BLOCK_PORTS / 2)
+		return -EADDRINUSE;
+	struct shm_block *block = calloc(1, sizeof(*block));
+
+	(void)snprintf(name.text, sizeof(name.text), "ports-%x", number);
+	int error = block ? vb_fabric_claim(&block->claim, name.text, NULL) : -ENOMEM;
+
+	if (error) {
+		free(block);
+		return error;
+	}
+	block->number = number;
+	RB_INSERT(block_tree, &ports.blocks, block);
+	ports.block_count++;
+	*opened = block;
+	return 0;
+}
+
+static int join_block(struct shm_binding *binding)
+{
+	const struct vb_cm_id *id = binding->core.id;
+	struct shm_block key = {
+		.number = (id->rdma.ps << 16 | vb_address_port(vb_cm_local(id))) / BLOCK_PORTS,
+	};
+	struct shm_block *block = RB_FIND(block_tree, &ports.blocks, &key);
+	int error = block ? 0 : open_block(key.number, &block);
+
+	if (error)
+		return error;
+	block->users++;
+	ports.block_users++;
+	binding->block = block;
+	return 0;
+}
+
+void shm_port_unbind(struct vb_cm_binding *core)
+{
+	struct shm_block *block = binding_of(core)->block;
+
+	unclaim(binding_of(core));
+	if (!block)
+		return;
+	ports.block_users--;
+	if (--block->users)
+		return;
+	RB_REMOVE(block_tree, &ports.blocks, block);
+	ports.block_count--;
+	vb_fabric_release(&block->claim);
+	free(block);
+}
+
+int shm_port_bind(struct vb_cm_binding *core)
+{
+	struct shm_binding *binding = binding_of(core);
+	bool will_connect = vb_cm_remote(core->id)->any.sa_family != AF_UNSPEC;
+	int error = core->ephemeral ? join_block(binding) : 0;
+
+	if (error || (core->ephemeral && will_connect))
+		return error;
+	error = claim(binding);
+	if (error)
+		shm_port_unbind(core);
+	/* These have only made sure that the port is free. They claim it if they listen. */
+	else if (core->id->reuse_address || (core->ephemeral && ports.claim_count > FEW_CLAIMS))
+		unclaim(binding);
+	return error;
+}
+
+int shm_port_listen(struct vb_cm_binding *core)
+{
+	return claim(binding_of(core));
+}
