@@ -204,6 +204,7 @@ void vb_cm_answered(struct vb_cm_id *id, const struct rdma_conn_param *param)
 	if (id->state != VB_CM_CONNECTING)
 		return;
 	id->state = VB_CM_ANSWERED;
+	vb_cm_listener_seen(id);
 	vb_cm_raise(id, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, param);
 }
 
@@ -211,6 +212,8 @@ void vb_cm_established(struct vb_cm_id *id, const struct rdma_conn_param *param)
 {
 	if (id->state != VB_CM_CONNECTING && id->state != VB_CM_ACCEPTING)
 		return;
+	if (id->state == VB_CM_CONNECTING)
+		vb_cm_listener_seen(id);
 	id->state = VB_CM_CONNECTED;
 	vb_cm_raise(id, RDMA_CM_EVENT_ESTABLISHED, 0, param);
 }

@@ -16,6 +16,7 @@
 
 #include "cm/address.h"
 #include "core/qp.h"
+#include "os/clock.h"
 
 #define VB_CM_DATA_MAX 255 /* the public length field has eight bits */
 
@@ -163,6 +164,13 @@ struct vb_cm_id *vb_cm_find_listener(enum rdma_port_space space, const union vb_
 /* The first device of this driver that leads from `local` to `remote`, or NULL. */
 struct vb_device *vb_cm_find_device(const struct vb_cm_driver *driver,
 				    const union vb_address *local, const union vb_address *remote);
+
+/*
+ * For a connecting id that found no listener: whether to try again after VB_CM_RETRY_DELAY rather
+ * than fail. It is true for a short while, and only of the port that last accepted us.
+ */
+bool vb_cm_listener_may_return(const struct vb_cm_id *id);
+#define VB_CM_RETRY_DELAY (2 * VB_MILLISECOND)
 
 /*
  * In these, `param` is as the program will see it: its responder_resources is the peer's initiator

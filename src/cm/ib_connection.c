@@ -214,6 +214,25 @@ static void refuse(struct vb_ib_connection *connection, enum vb_ib_reason reason
 		vb_ib_end(connection, RDMA_CM_EVENT_REJECTED, (int)reason, zeros, VB_IB_REJ_DATA);
 }
 
+static void request_again(struct vb_timer *timer)
+{
+	struct vb_ib_connection *connection = timed(timer);
+
+	connection->path.route = 0;
+	connection->last.transaction = connection->transaction = vb_random();
+	vb_ib_resume(connection->number, false);
+}
+
+void vb_ib_found_no_listener(struct vb_ib_connection *connection)
+{
+	if (!vb_cm_listener_may_return(connection->id)) {
+		refuse(connection, VB_IB_NO_LISTENER);
+		return;
+	}
+	unfile(connection);
+	vb_timer_start(&connection->timer, VB_CM_RETRY_DELAY, request_again);
+}
+
 int vb_ib_request(struct vb_ib_connection *connection)
 {
 	int error = vb_ib_ask(connection, VB_IB_REQ_SENT);
@@ -221,7 +240,7 @@ int vb_ib_request(struct vb_ib_connection *connection)
 	if (!error)
 		vb_ib_file(connection);
 	else if (error == -ECONNREFUSED)
-		refuse(connection, VB_IB_NO_LISTENER);
+		vb_ib_found_no_listener(connection);
 	return error == -ECONNREFUSED || error == -EINPROGRESS ? 0 : error;
 }
 
@@ -233,7 +252,7 @@ void vb_ib_resume(uint32_t sender_id, bool refused)
 	if (!connection || connection->filed || connection->state != VB_IB_REQ_SENT)
 		return;
 	if (refused)
-		refuse(connection, VB_IB_NO_LISTENER);
+		vb_ib_found_no_listener(connection);
 	else
 		error = vb_ib_request(connection);
 	if (error)

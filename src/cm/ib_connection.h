@@ -87,6 +87,7 @@ int vb_ib_send(struct vb_ib_connection *connection);
 /* Sends, enters `state`, and on a lossy path repeats the message for as long as that lasts. */
 int vb_ib_ask(struct vb_ib_connection *connection, enum vb_ib_state state);
 int vb_ib_request(struct vb_ib_connection *connection);
+void vb_ib_found_no_listener(struct vb_ib_connection *connection);
 void vb_ib_enter(struct vb_ib_connection *connection, enum vb_ib_state state);
 
 void vb_ib_ask_to_disconnect(struct vb_ib_connection *connection);

@@ -172,6 +172,10 @@ static void on_datagram_reply(struct vb_ib_connection *connection,
 					       .private_data_len = VB_IB_SIDR_REP_DATA };
 	struct vb_cm_id *id = connection->id;
 
+	if (reply->status == VB_IB_SIDR_NO_LISTENER) {
+		vb_ib_found_no_listener(connection);
+		return;
+	}
 	if (reply->status) {
 		vb_ib_end(connection, RDMA_CM_EVENT_UNREACHABLE, reply->status, reply->data,
 			  VB_IB_SIDR_REP_DATA);
@@ -220,8 +224,11 @@ static void dispatch(struct vb_ib_connection *connection, const struct vb_ib_mes
 			MAX(connection->give_up_at, vb_now() + vb_ib_duration(message->cm_timeout));
 		break;
 	case VB_IB_REJ:
-		vb_ib_end(connection, RDMA_CM_EVENT_REJECTED, message->status, message->data,
-			  VB_IB_REJ_DATA);
+		if (connection->state == VB_IB_REQ_SENT && message->status == VB_IB_NO_LISTENER)
+			vb_ib_found_no_listener(connection);
+		else
+			vb_ib_end(connection, RDMA_CM_EVENT_REJECTED, message->status,
+				  message->data, VB_IB_REJ_DATA);
 		break;
 	case VB_IB_REP:
 		if (!connection->passive)

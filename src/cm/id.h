@@ -58,6 +58,9 @@ void vb_cm_port_release(struct vb_cm_id *id);
 bool vb_cm_is_bound_with(const struct vb_cm_id *id, const struct vb_cm_driver *driver);
 void vb_cm_ports_forget(void);
 
+/* Notes that a listener has accepted this id. */
+void vb_cm_listener_seen(const struct vb_cm_id *id);
+
 /* With NULL, lets go of the QP. */
 void vb_cm_keep_qp(struct vb_cm_id *id, struct vb_qp *qp);
 /* Moves the id's own QP, if it has one, with the protocol's attributes. */

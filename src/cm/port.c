@@ -10,6 +10,7 @@
 /* Linux's default range. */
 #define FIRST_EPHEMERAL 32768U
 #define EPHEMERAL_PORTS 28232U
+#define LISTENER_GRACE (250 * VB_MILLISECOND)
 
 static uint64_t place_of(enum rdma_port_space space, uint16_t port)
 {
@@ -36,10 +37,16 @@ RB_GENERATE_INTERNAL(port_tree, vb_cm_id, port_node, compare, __attribute__((unu
 
 static uint32_t last_ephemeral;
 
+static struct {
+	union vb_address address;
+	uint64_t missed_since;
+} last_listener;
+
 void vb_cm_ports_forget(void)
 {
 	RB_INIT(&ports);
 	last_ephemeral = 0;
+	last_listener = (typeof(last_listener)){ 0 };
 }
 
 static struct vb_cm_id *first_at(uint64_t wanted)
@@ -87,6 +94,25 @@ struct vb_cm_id *vb_cm_find_listener(enum rdma_port_space space, const union vb_
 		if (id->state == VB_CM_LISTENING && covers(id, local))
 			return id;
 	return NULL;
+}
+
+void vb_cm_listener_seen(const struct vb_cm_id *id)
+{
+	last_listener = (typeof(last_listener)){ *vb_cm_remote(id), 0 };
+}
+
+/*
+ * Servers tell a connected client to connect again, and only then listen again. That works with a
+ * card, where the client is slow to resolve its route and make its QP.
+ */
+bool vb_cm_listener_may_return(const struct vb_cm_id *id)
+{
+	if (vb_address_port(vb_cm_remote(id)) != vb_address_port(&last_listener.address) ||
+	    !vb_address_same_host(vb_cm_remote(id), &last_listener.address))
+		return false;
+	if (!last_listener.missed_since)
+		last_listener.missed_since = vb_now();
+	return vb_now() - last_listener.missed_since < LISTENER_GRACE;
 }
 
 bool vb_cm_is_bound_with(const struct vb_cm_id *id, const struct vb_cm_driver *driver)
