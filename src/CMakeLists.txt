@@ -54,6 +54,8 @@ add_library(vb_objects OBJECT ${sources} build_id.h)
 target_include_directories(vb_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_target_properties(vb_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 add_runtime_library(vb_library libverbena.so $<TARGET_OBJECTS:vb_objects>)
+target_link_options(vb_library PRIVATE
+	LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/abi/libverbena.map)
 
 add_drop_in(ibverbs)
 add_drop_in(rdmacm vb_ibverbs)

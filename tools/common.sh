@@ -20,7 +20,7 @@ trap clean_up EXIT
 fail() {
 	local log
 	for log in "$scratch"/*.log; do
-		[[ ! -s $log ]] || { echo "--- ${log##*/}" && tail -n 40 "$log"; }
+		[[ ! -s $log ]] || { echo "--- ${log##*/}" && tail -n 40 "$log" | cut -c -160; }
 	done >&2
 	echo "${0##*/}: $*" >&2
 	exit 1

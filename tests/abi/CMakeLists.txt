@@ -1,7 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/cm)
-	return()
-endif()
-
 # The installed rdma-core, and a newer one under PEERS, define the ABI that we must match.
 find_library(IBVERBS ibverbs REQUIRED)
 cmake_path(GET IBVERBS PARENT_PATH system_libraries)

@@ -1,7 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/cm)
-	return()
-endif()
-
 # Programs as their distributions compiled them, unmodified, on every device.
 set(devices ib)
 
