@@ -12,6 +12,12 @@ foreach(source IN LISTS topics)
 		$<TARGET_FILE:forbid-process-vm> $<TARGET_FILE:conformance_${topic}>)
 endforeach()
 
+# Queue pairs that rdma_cm connected keep the same promises.
+foreach(topic transfer faults progress peers process)
+	add_device_test(fabric.through_cm.${topic} ib
+		env CONFORMANCE_USE_CM=1 $<TARGET_FILE:conformance_${topic}>)
+endforeach()
+
 # Users check their own programs against our ordinary build.
 if(SANITIZE)
 	return()
