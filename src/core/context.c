@@ -112,10 +112,14 @@ int vb_object_admit(const struct vb_context *context, enum vb_object_kind kind)
 		const char *name;
 		int most;
 	} limits[VB_OBJECT_KINDS] = {
-		[VB_QP] = { "max_qp", attr->max_qp },	 [VB_AH] = { "max_ah", attr->max_ah },
-		[VB_SRQ] = { "max_srq", attr->max_srq }, [VB_MR] = { "max_mr", attr->max_mr },
-		[VB_CQ] = { "max_cq", attr->max_cq },	 [VB_PD] = { "max_pd", attr->max_pd },
+		[VB_QP] = { "max_qp", attr->max_qp },
+		[VB_AH] = { "max_ah", attr->max_ah },
+		[VB_SRQ] = { "max_srq", attr->max_srq },
+		[VB_MR] = { "max_mr", attr->max_mr },
+		[VB_CQ] = { "max_cq", attr->max_cq },
+		[VB_PD] = { "max_pd", attr->max_pd },
 		[VB_CHANNEL] = { "channels", INT_MAX },
+		[VB_PARENT_DOMAIN] = { "max_pd", attr->max_pd },
 	};
 
 	if (context->object_count[kind] < (unsigned int)limits[kind].most)

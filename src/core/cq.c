@@ -7,6 +7,9 @@
 #include "core/log.h"
 #include "core/qp.h"
 
+#define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+#define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+
 static void discard_channel(struct vb_object *object)
 {
 	vb_channel_destroy(vb_container_of(object, struct vb_channel, object));
@@ -71,14 +74,23 @@ int vb_cq_resize(struct vb_cq *cq, int size)
 		return vb_refuse(EINVAL, "a CQ size of %d is not within %u to %d", size,
 				 MAX(waiting, 1), most);
 	uint32_t slots = vb_round_to_power_of_two((uint32_t)size + 1);
-	struct vb_cqe *entries = aligned_alloc(VB_CACHE_LINE, slots * sizeof(*entries));
+	size_t slot_size = sizeof(struct vb_cqe) + (cq->timed ? sizeof(*cq->times) : 0);
+	struct vb_storage storage;
+	struct vb_cqe *entries = vb_storage_get(&storage, cq->parent, slots * slot_size);
 
 	if (!entries)
 		return -ENOMEM;
-	for (uint32_t i = 0; i < waiting; i++)
+	uint64_t *times = cq->timed ? (uint64_t *)(void *)&entries[slots] : NULL;
+
+	for (uint32_t i = 0; i < waiting; i++) {
 		entries[i] = cq->entries[(cq->tail + i) & cq->mask];
-	free(cq->entries);
+		if (times)
+			times[i] = cq->times[(cq->tail + i) & cq->mask];
+	}
+	vb_storage_put(&cq->storage);
+	cq->storage = storage;
 	cq->entries = entries;
+	cq->times = times;
 	cq->mask = slots - 1;
 	cq->tail = 0;
 	cq->head = waiting;
@@ -100,22 +112,45 @@ static void count_channel_user(struct ibv_comp_channel *channel, int change)
 	vb_channel_of(channel)->object.users += (unsigned int)change;
 }
 
-int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *attr,
-		 struct vb_cq **created)
+static uint32_t flags_of(const struct ibv_cq_init_attr_ex *attr)
 {
-	struct ibv_context *owner = &context->verbs.context;
+	return attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+}
+
+static int check_init(struct vb_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	const struct ibv_context *owner = &context->verbs.context;
 
 	if (attr->comp_vector >= (uint32_t)owner->num_comp_vectors)
 		return vb_refuse(EINVAL, "there is no completion vector %d",
 				 (int)attr->comp_vector);
 	if (attr->channel && attr->channel->context != owner)
 		return vb_refuse(EINVAL, "the completion channel belongs to another context");
-	int error = vb_object_admit(context, VB_CQ);
+	if (attr->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+		return vb_refuse(EINVAL, "CQ comp_mask %#x has unknown flags", attr->comp_mask);
+	if ((attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMES)) ||
+	    (flags_of(attr) & ~(uint32_t)KNOWN_FLAGS))
+		return vb_refuse(EOPNOTSUPP, "the CQ's flags or wc_flags are not supported");
+	if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
+	    (!attr->parent_domain || attr->parent_domain->context != owner ||
+	     vb_pd_of(attr->parent_domain)->object.kind != VB_PARENT_DOMAIN))
+		return vb_refuse(EINVAL, "parent_domain is no parent domain of this context");
+	return vb_object_admit(context, VB_CQ);
+}
+
+int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *attr,
+		 struct vb_cq **created)
+{
+	int error = check_init(context, attr);
 	struct vb_cq *cq = error ? NULL : calloc(1, sizeof(*cq));
 
 	if (!cq)
 		return error ? error : -ENOMEM;
-	cq->ibv.context = owner;
+	cq->ibv.context = &context->verbs.context;
+	cq->timed = attr->wc_flags & TIMES;
+	cq->ignores_overrun = flags_of(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+		cq->parent = vb_pd_of(attr->parent_domain);
 	error = vb_cq_resize(cq, (int)attr->cqe);
 	if (error) {
 		free(cq);
@@ -128,6 +163,9 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *a
 	pthread_cond_init(&cq->ibv.cond, NULL);
 	if (attr->channel)
 		count_channel_user(attr->channel, 1);
+	if (cq->parent)
+		cq->parent->object.users++;
+	vb_cq_extend(cq);
 	*created = cq;
 	return 0;
 }
@@ -143,7 +181,9 @@ int vb_cq_destroy(struct vb_cq *cq)
 		count_channel_user(cq->ibv.channel, -1);
 	}
 	vb_timer_stop(&cq->overrun_timer);
-	free(cq->entries);
+	vb_storage_put(&cq->storage);
+	if (cq->parent)
+		cq->parent->object.users--;
 	return 0;
 }
 
@@ -154,10 +194,13 @@ void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
 	for (uint32_t at = cq->tail; at != cq->head; at++) {
 		const struct vb_cqe *entry = &cq->entries[at & cq->mask];
 
-		if (entry->wc.qp_num == qp_num)
+		if (entry->wc.qp_num == qp_num) {
 			*entry->freed += entry->frees;
-		else
-			cq->entries[kept++ & cq->mask] = *entry;
+			continue;
+		}
+		if (cq->times)
+			cq->times[kept & cq->mask] = cq->times[at & cq->mask];
+		cq->entries[kept++ & cq->mask] = *entry;
 	}
 	cq->head = kept;
 }
@@ -176,68 +219,24 @@ static void fail_users(struct vb_timer *timer)
 	}
 }
 
-void vb_cq_overflow(struct vb_cq *cq)
+bool vb_cq_overflow(struct vb_cq *cq)
 {
 	struct vb_context *context = vb_context_of(cq->ibv.context);
 	const struct vb_cqe *lost = vb_cq_next(cq);
 
+	if (cq->ignores_overrun) {
+		vb_cq_pop(cq);
+		return true;
+	}
 	/* The queue pairs fail later, because a driver is in the middle of one of them. */
 	vb_timer_start(&cq->overrun_timer, 0, fail_users);
 	if (cq->overrun)
-		return;
+		return false;
 	cq->overrun = true;
 	vb_log_error("%s: CQ overrun: a completion of QP %#x found all %u entries unpolled",
 		     context->device->ibv.name, lost->wc.qp_num, cq->mask);
 	vb_async_raise(
 		context, &cq->object,
 		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR });
-}
-
-/* A program with an armed queue may go to sleep in its own poll(2), and we would not know. */
-VB_INLINE bool may_sleep_unseen(const struct vb_cq *cq)
-{
-	return cq->arming != VB_UNARMED && !vb_channel_of(cq->ibv.channel)->queue.waits_here;
-}
-
-int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
-{
-	struct vb_cq *cq = vb_cq_of(ibv);
-	int count = 0;
-
-	vb_lock_politely();
-	bool spinning = !may_sleep_unseen(cq);
-
-	/* Taking in no more than is asked for lets the program repost its receives in time. */
-	if ((int)(cq->head - cq->tail) < most) {
-		if (vb_likely(spinning))
-			vb_program_polls();
-		else
-			vb_progress(VB_PASS_THOROUGH);
-	}
-	for (; count < most && cq->tail != cq->head; count++) {
-		const struct vb_cqe *entry = &cq->entries[cq->tail++ & cq->mask];
-
-		wc[count] = entry->wc;
-		*entry->freed += entry->frees;
-	}
-	if (vb_unlikely(cq->overrun) && !count)
-		count = -EOVERFLOW;
-	vb_program_found(count || !spinning);
-	vb_unlock();
-	return count;
-}
-
-int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
-{
-	struct vb_cq *cq = vb_cq_of(ibv);
-
-	if (!ibv->channel)
-		return 0;
-	vb_lock();
-	if (cq->arming != VB_ARMED)
-		cq->arming = solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED;
-	if (may_sleep_unseen(cq))
-		vb_program_may_sleep();
-	vb_unlock();
-	return 0;
+	return false;
 }

@@ -1,8 +1,10 @@
 /* Completion queues and the channels that announce their entries. */
 #pragma once
 
-#include "core/device.h"
+#include "core/domain.h"
+#include "core/lock.h"
 #include "core/timer.h"
+#include "os/clock.h"
 
 struct vb_channel {
 	struct ibv_comp_channel ibv;
@@ -24,12 +26,25 @@ enum vb_arming {
 };
 
 struct vb_cq {
-	struct ibv_cq ibv;
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
 	struct vb_cqe *entries;
-	uint32_t mask; /* also how many entries fit */
+	uint64_t *times; /* of the entries, if the program wants them */
+	uint32_t mask;	 /* also how many entries fit */
 	uint32_t head, tail;
 	enum vb_arming arming;
-	bool overrun;
+	bool overrun, ignores_overrun, timed;
+
+	/* For the extended interface: whose batch it is, and the completion that it has reached. */
+	struct vb_turn turn;
+	bool ran_dry;
+	struct ibv_wc current;
+	uint64_t current_time;
+
+	struct vb_pd *parent;
+	struct vb_storage storage;
 	struct vb_timer overrun_timer;
 	struct vb_list event;
 	unsigned int events_queued, events_taken;
@@ -59,11 +74,16 @@ VB_API int vb_cq_destroy(struct vb_cq *cq);
 /* Removes a queue pair's entries. */
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num);
 
+/* Fills in the extended interface's calls; a forked child's refuse. */
+void vb_cq_extend(struct vb_cq *cq);
+void vb_cq_disown(struct vb_cq *cq);
+
 /* The program calls these directly, without the lock. */
 int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc);
 int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only);
 
-VB_COLD void vb_cq_overflow(struct vb_cq *cq);
+/* Returns whether it has made room. */
+VB_COLD bool vb_cq_overflow(struct vb_cq *cq);
 void vb_cq_notify(struct vb_cq *cq);
 
 /* Returns the entry to fill and publish. There is always one spare, even in a full queue. */
@@ -74,11 +94,19 @@ VB_INLINE struct vb_cqe *vb_cq_next(struct vb_cq *cq)
 
 VB_INLINE void vb_cq_publish(struct vb_cq *cq, bool solicited)
 {
-	if (vb_unlikely(cq->head - cq->tail == cq->mask || cq->overrun)) {
-		vb_cq_overflow(cq);
+	if (vb_unlikely(cq->head - cq->tail == cq->mask || cq->overrun) && !vb_cq_overflow(cq))
 		return;
-	}
+	if (vb_unlikely(cq->times))
+		cq->times[cq->head & cq->mask] = vb_now();
 	cq->head++;
 	if (vb_unlikely(cq->arming) && (solicited || cq->arming == VB_ARMED))
 		vb_cq_notify(cq);
+}
+
+VB_INLINE const struct vb_cqe *vb_cq_pop(struct vb_cq *cq)
+{
+	const struct vb_cqe *entry = &cq->entries[cq->tail++ & cq->mask];
+
+	*entry->freed += entry->frees;
+	return entry;
 }

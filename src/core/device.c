@@ -21,7 +21,7 @@ static const struct ibv_device_attr default_attr = {
 	.max_qp = 1 << 16,
 	.max_qp_wr = 1 << 15,
 	.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-			    IBV_DEVICE_RC_RNR_NAK_GEN,
+			    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE,
 	.max_sge = VB_MAX_SGE,
 	.max_sge_rd = VB_MAX_SGE,
 	.max_cq = 1 << 16,
@@ -61,6 +61,19 @@ uint64_t vb_device_guid(enum vb_device_kind kind, unsigned int index)
 	return GUID_BASE | kind << 16 | (uint8_t)(index + 1) << 8;
 }
 
+/* What follows from the driver's table. */
+static void describe_features(struct vb_device *device)
+{
+	const struct vb_driver *driver = device->driver;
+	struct ibv_device_attr *attr = &device->attr;
+
+	if (driver->join_group) {
+		attr->max_mcast_grp = 1 << 10;
+		attr->max_mcast_qp_attach = 1 << 8;
+		attr->max_total_mcast_qp_attach = attr->max_mcast_grp * attr->max_mcast_qp_attach;
+	}
+}
+
 static void describe(struct vb_device *device, unsigned int position)
 {
 	const struct vb_device_config *own = &config.devices[position];
@@ -71,6 +84,7 @@ static void describe(struct vb_device *device, unsigned int position)
 	for (unsigned int i = 0; i < position; i++)
 		device->index += config.devices[i].kind == own->kind;
 	vb_list_init(&device->contexts);
+	vb_list_init(&device->groups);
 
 	ibv->node_type = device->driver->node_type;
 	ibv->transport_type = device->driver->transport;
@@ -87,6 +101,7 @@ static void describe(struct vb_device *device, unsigned int position)
 	device->attr.node_guid = htobe64(vb_device_guid(own->kind, device->index));
 	device->attr.sys_image_guid = device->attr.node_guid;
 	device->port = default_port;
+	describe_features(device);
 	device->driver->describe(device);
 }
 

@@ -24,6 +24,8 @@ struct vb_device {
 	struct ibv_device_attr attr;
 	struct ibv_port_attr port;
 	struct vb_list contexts;
+	struct vb_list groups;
+	int group_count;
 };
 
 enum vb_object_kind {
@@ -34,6 +36,8 @@ enum vb_object_kind {
 	VB_MR,
 	VB_CQ,
 	VB_CHANNEL,
+	VB_PARENT_DOMAIN,
+	VB_TD,
 	VB_PD,
 	VB_OBJECT_KINDS,
 };

@@ -14,6 +14,7 @@
 
 struct vb_cm_driver;
 struct vb_device;
+struct vb_group;
 struct vb_qp;
 
 #define VB_BIT(number) (1U << (number))
@@ -54,6 +55,12 @@ struct vb_driver {
 	void (*transmit)(struct vb_qp *qp);
 	/* Optional: a key is gone. Nothing may reach its memory after this returns. */
 	void (*revoke)(struct vb_device *device);
+
+	/* Optional: around the time in which any queue pair is attached to a multicast group. */
+	int (*join_group)(struct vb_device *device, struct vb_group *group);
+	void (*leave_group)(struct vb_device *device, struct vb_group *group);
+	/* Optional: comes before each attachment, and may drop the lock. */
+	int (*prepare_groups)(struct vb_device *device);
 };
 
 extern const struct vb_driver *const vb_drivers[]; /* by vb_device_kind */

@@ -151,3 +151,13 @@ void vb_leave(void)
 	vb_unlock();
 	pthread_setcancelstate(vb_locker.cancel_state, NULL);
 }
+
+void vb_turn_wait(const struct vb_turn *turn)
+{
+	vb_assert_locked();
+	for (unsigned int tries = 0; turn->owner && turn->owner != &vb_locker; tries++) {
+		vb_unlock();
+		back_off(tries);
+		vb_lock_politely();
+	}
+}

@@ -85,3 +85,28 @@ VB_INLINE void vb_unlock(void)
 /* The lock, with cancellation off. */
 VB_API void vb_enter(void);
 VB_API void vb_leave(void);
+
+/* A stretch of several calls that is one thread's alone, though it drops the lock between them. */
+struct vb_turn {
+	const struct vb_locker *owner;
+};
+
+VB_COLD void vb_turn_wait(const struct vb_turn *turn);
+
+/* Drops the lock for as long as another thread has the turn. */
+VB_INLINE void vb_turn_await(const struct vb_turn *turn)
+{
+	if (vb_unlikely(turn->owner))
+		vb_turn_wait(turn);
+}
+
+VB_INLINE void vb_turn_take(struct vb_turn *turn)
+{
+	vb_turn_await(turn);
+	turn->owner = &vb_locker;
+}
+
+VB_INLINE void vb_turn_give(struct vb_turn *turn)
+{
+	turn->owner = NULL;
+}

@@ -13,33 +13,6 @@
 	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |                       \
 	 IBV_ACCESS_OPTIONAL_RANGE)
 
-static void discard_pd(struct vb_object *object)
-{
-	vb_pd_destroy(vb_container_of(object, struct vb_pd, object));
-}
-
-int vb_pd_create(struct vb_context *context, struct vb_pd **created)
-{
-	int error = vb_object_admit(context, VB_PD);
-	struct vb_pd *pd = error ? NULL : calloc(1, sizeof(*pd));
-
-	if (!pd)
-		return error ? error : -ENOMEM;
-	pd->ibv.context = &context->verbs.context;
-	pd->ibv.handle = vb_object_add(context, &pd->object, VB_PD, discard_pd);
-	*created = pd;
-	return 0;
-}
-
-int vb_pd_destroy(struct vb_pd *pd)
-{
-	int error = vb_object_remove(vb_context_of(pd->ibv.context), &pd->object);
-
-	if (!error)
-		free(pd);
-	return error;
-}
-
 static int check_region(const struct vb_region *region)
 {
 	bool writable = region->access & IBV_ACCESS_LOCAL_WRITE;
@@ -75,7 +48,7 @@ int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, u
 		return -ENOMEM;
 	mr->region = (struct vb_region){
 		.access = access,
-		.pd = pd,
+		.pd = pd->protection,
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 		.length = length,
 		.memory = memory,

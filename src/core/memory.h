@@ -1,16 +1,11 @@
-/* Protection domains, regions and their keys: the only way to the program's memory. */
+/* Regions and their keys: the only way to the program's memory. */
 #pragma once
 
 #include <sys/uio.h>
 
-#include "core/device.h"
+#include "core/domain.h"
 #include "os/guard.h"
 #include "util/number.h"
-
-struct vb_pd {
-	struct ibv_pd ibv;
-	struct vb_object object;
-};
 
 /* What a key opens. */
 struct vb_region {
@@ -57,13 +52,6 @@ void vb_key_remove(const struct vb_region *region);
 void vb_key_invalidate(uint32_t key);
 void vb_keys_forget(void);
 
-static inline struct vb_pd *vb_pd_of(struct ibv_pd *pd)
-{
-	return vb_container_of(pd, struct vb_pd, ibv);
-}
-
-VB_API int vb_pd_create(struct vb_context *context, struct vb_pd **created);
-VB_API int vb_pd_destroy(struct vb_pd *pd);
 VB_API int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova,
 			unsigned int access, struct vb_mr **created);
 VB_API int vb_mr_destroy(struct vb_mr *mr);

@@ -7,7 +7,7 @@
 #include "core/device.h"
 #include "core/lock.h"
 #include "core/log.h"
-#include "core/memory.h"
+#include "core/qp.h"
 #include "core/traffic.h"
 #include "os/fd.h"
 
@@ -36,7 +36,7 @@ void vb_process_abandon(void *state)
 	}
 }
 
-static int refuse_inherited(void)
+int vb_process_refuse_inherited(void)
 {
 	vb_log_error("a forked child used its parent's queue; it must open the device afresh");
 	return EIO;
@@ -46,14 +46,14 @@ static int refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 {
 	(void)qp;
 	*bad = wr;
-	return refuse_inherited();
+	return vb_process_refuse_inherited();
 }
 
 static int refuse_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	(void)qp;
 	*bad = wr;
-	return refuse_inherited();
+	return vb_process_refuse_inherited();
 }
 
 static int refuse_shared(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -65,13 +65,13 @@ static int refuse_shared(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 static int refuse_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	(void)cq, (void)count, (void)wc;
-	return -refuse_inherited();
+	return -vb_process_refuse_inherited();
 }
 
 static int refuse_notify(struct ibv_cq *cq, int solicited_only)
 {
 	(void)cq, (void)solicited_only;
-	return refuse_inherited();
+	return vb_process_refuse_inherited();
 }
 
 /* Swapping the table keeps a test for inherited objects out of the data path. */
@@ -85,6 +85,10 @@ static void disown(struct vb_context *context)
 	ops->post_srq_recv = refuse_shared;
 	ops->poll_cq = refuse_poll;
 	ops->req_notify_cq = refuse_notify;
+	vb_list_each(qp, &context->objects[VB_QP], struct vb_qp, object.node)
+		vb_builder_disown(qp);
+	vb_list_each(cq, &context->objects[VB_CQ], struct vb_cq, object.node)
+		vb_cq_disown(cq);
 	vb_list_remove(&context->node);
 	vb_process_abandon(context);
 }
@@ -98,6 +102,9 @@ static void become_child(void)
 	for (int i = 0; i < count; i++) {
 		vb_list_each(context, &devices[i].contexts, struct vb_context, node)
 			disown(context);
+		vb_process_abandon(devices[i].groups.next);
+		vb_list_init(&devices[i].groups);
+		devices[i].group_count = 0;
 		devices[i].driver->forget();
 	}
 	vb_list_each(observer, &observers, struct vb_process_observer, node)

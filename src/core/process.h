@@ -18,3 +18,5 @@ void vb_process_observe(struct vb_process_observer *observer);
 int vb_process_watch(void);
 /* Keeps state that a forked child cannot free from looking like the program's leak. */
 void vb_process_abandon(void *state);
+/* Complains that a child used one of its parent's queues, and returns a positive errno. */
+int vb_process_refuse_inherited(void);

@@ -1,18 +1,22 @@
 #include "core/qp.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/lock.h"
 #include "core/log.h"
+#include "core/multicast.h"
 #include "core/receive.h"
 #include "core/send.h"
 #include "os/clock.h"
 
 #define SENDS (VB_BIT(IBV_WR_SEND) | VB_BIT(IBV_WR_SEND_WITH_IMM))
 #define WRITES (VB_BIT(IBV_WR_RDMA_WRITE) | VB_BIT(IBV_WR_RDMA_WRITE_WITH_IMM))
+#define KNOWN_MASK                                                                                 \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
 static unsigned int opcodes_of(enum ibv_qp_type type)
 {
@@ -21,8 +25,8 @@ static unsigned int opcodes_of(enum ibv_qp_type type)
 	return type == IBV_QPT_UC ? SENDS | WRITES : ~0U;
 }
 
-int vb_work_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max_sge,
-		       size_t slot_size)
+int vb_work_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
+		       uint32_t max_sge, size_t slot_size)
 {
 	uint32_t slots = vb_round_to_power_of_two(depth);
 
@@ -32,7 +36,7 @@ int vb_work_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max
 		.depth = depth,
 		.max_sge = max_sge,
 	};
-	queue->slots = reallocarray(NULL, slots, queue->stride);
+	queue->slots = vb_storage_get(&queue->storage, vb_pd_of(pd), (size_t)slots * queue->stride);
 	return queue->slots ? 0 : -ENOMEM;
 }
 
@@ -58,6 +62,40 @@ static int check_capacity(const struct vb_device *device, const struct ibv_qp_in
 	return 0;
 }
 
+static uint32_t create_flags_of(const struct ibv_qp_init_attr_ex *init)
+{
+	return init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? init->create_flags : 0;
+}
+
+/* Each flag is the bit of its opcode, but for the last two. */
+static uint64_t opcodes_asked(uint64_t send_ops_flags)
+{
+	const uint64_t same = VB_BIT(IBV_WR_TSO + 1) - 1;
+	const int shift = IBV_WR_ATOMIC_WRITE - __builtin_ctz(IBV_QP_EX_WITH_ATOMIC_WRITE);
+
+	return send_ops_flags > UINT32_MAX
+		       ? UINT64_MAX
+		       : (send_ops_flags & same) | (send_ops_flags & ~same) << shift;
+}
+
+static int check_extensions(const struct vb_device *device, const struct ibv_qp_init_attr_ex *init)
+{
+	uint32_t flags = init->qp_type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0;
+	uint64_t opcodes = device->driver->opcodes & opcodes_of(init->qp_type);
+
+	if (init->comp_mask & ~(uint32_t)KNOWN_MASK)
+		return vb_refuse(EOPNOTSUPP, "QP comp_mask %#x is not supported", init->comp_mask);
+	if (create_flags_of(init) & ~flags)
+		return vb_refuse(EOPNOTSUPP, "create_flags %#x are not supported",
+				 init->create_flags);
+	if ((init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+	    (opcodes_asked(init->send_ops_flags) & ~opcodes))
+		return vb_refuse(EOPNOTSUPP,
+				 "this QP type of %s lacks some of send_ops_flags %#" PRIx64,
+				 device->ibv.name, init->send_ops_flags);
+	return 0;
+}
+
 static int check_init(struct vb_context *context, const struct ibv_qp_init_attr_ex *init)
 {
 	const struct ibv_context *owner = &context->verbs.context;
@@ -69,23 +107,23 @@ static int check_init(struct vb_context *context, const struct ibv_qp_init_attr_
 	if (init->qp_type == IBV_QPT_DRIVER || !(device->driver->qp_types & VB_BIT(init->qp_type)))
 		return vb_refuse(EOPNOTSUPP, "%s has no QP type %d", device->ibv.name,
 				 init->qp_type);
-	if (init->comp_mask & ~(uint32_t)IBV_QP_INIT_ATTR_PD)
-		return vb_refuse(EOPNOTSUPP, "QP comp_mask %#x is not supported", init->comp_mask);
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || !init->send_cq ||
 	    !init->recv_cq)
 		return vb_refuse(EINVAL, "a QP needs a PD, a send CQ and a receive CQ");
 	if (init->pd->context != owner || init->send_cq->context != owner ||
 	    init->recv_cq->context != owner || (init->srq && init->srq->context != owner))
 		return vb_refuse(EINVAL, "a QP's PD, CQs and SRQ must share its context");
-	int error = check_capacity(device, init);
+	int error = check_extensions(device, init);
 
+	if (!error)
+		error = check_capacity(device, init);
 	return error ? error : vb_object_admit(context, VB_QP);
 }
 
 static int allocate_queues(struct vb_qp *qp, const struct ibv_qp_cap *cap)
 {
 	size_t payload = MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
-	int error = vb_work_queue_init(&qp->sq, cap->max_send_wr, cap->max_send_sge,
+	int error = vb_work_queue_init(&qp->sq, qp->ibv.pd, cap->max_send_wr, cap->max_send_sge,
 				       sizeof(struct vb_send) + payload);
 
 	if (error)
@@ -98,22 +136,23 @@ static int allocate_queues(struct vb_qp *qp, const struct ibv_qp_cap *cap)
 			return -ENOMEM;
 	}
 	if (!qp->srq)
-		return vb_receive_queue_init(&qp->own_rq, cap->max_recv_wr, cap->max_recv_sge);
+		return vb_receive_queue_init(&qp->own_rq, qp->ibv.pd, cap->max_recv_wr,
+					     cap->max_recv_sge);
 	qp->shared_copy = malloc(qp->srq->rq.stride);
 	return qp->shared_copy ? 0 : -ENOMEM;
 }
 
 static void free_queues(struct vb_qp *qp)
 {
-	free(qp->sq.slots);
-	free(qp->own_rq.slots);
+	vb_storage_put(&qp->sq.storage);
+	vb_storage_put(&qp->own_rq.storage);
 	free(qp->shared_copy);
 	free(qp->replies);
 }
 
 static void count_uses(struct vb_qp *qp, int change)
 {
-	qp->pd->object.users += (unsigned int)change;
+	vb_pd_of(qp->ibv.pd)->object.users += (unsigned int)change;
 	qp->send_cq->object.users += (unsigned int)change;
 	qp->recv_cq->object.users += (unsigned int)change;
 	if (qp->srq)
@@ -124,6 +163,7 @@ static void discard_qp(struct vb_object *object)
 {
 	struct vb_qp *qp = vb_container_of(object, struct vb_qp, object);
 
+	vb_groups_detach(qp);
 	vb_qp_destroy(qp);
 	free(qp);
 }
@@ -163,7 +203,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 	};
 	qp->driver = driver;
 	qp->device = context->device;
-	qp->pd = vb_pd_of(init->pd);
+	qp->pd = vb_pd_of(init->pd)->protection;
 	qp->send_cq = vb_cq_of(init->send_cq);
 	qp->recv_cq = vb_cq_of(init->recv_cq);
 	qp->srq = init->srq ? vb_srq_of(init->srq) : NULL;
@@ -172,6 +212,9 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 						      : qp->device->port.max_msg_sz;
 	qp->always_signal = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	qp->attr.cap = grant(init);
+	qp->deaf_to_itself = create_flags_of(init) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+	if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		vb_builder_init(qp, (uint32_t)opcodes_asked(init->send_ops_flags));
 
 	error = allocate_queues(qp, &qp->attr.cap);
 	if (!error)

@@ -1,6 +1,7 @@
 /* Queue pairs: their queues, states and attributes. */
 #pragma once
 
+#include "core/builder.h"
 #include "core/cq.h"
 #include "core/fault.h"
 #include "core/memory.h"
@@ -13,6 +14,7 @@ struct vb_work_queue {
 	uint32_t posted; /* by the program */
 	uint32_t done;	 /* sends that have completed; receives that were claimed */
 	uint32_t freed;	 /* given back by polling */
+	struct vb_storage storage;
 };
 
 /* A Read or atomic that the responder has accepted and not yet answered in full. */
@@ -43,12 +45,14 @@ struct vb_qp {
 	uint32_t reads_sent; /* Reads and atomics between sq.done and sent */
 	uint32_t opcodes, max_message;
 	unsigned int always_signal; /* IBV_SEND_SIGNALED or nothing */
+	struct vb_builder builder;
 
 	struct vb_work_queue own_rq;
 	struct vb_srq *srq;
 	const struct vb_receive *receiving; /* claimed by the message that is arriving */
 	struct vb_receive *shared_copy;
 	bool heard_in_rtr;
+	bool deaf_to_itself; /* in a multicast group */
 
 	struct vb_reply *replies;
 	uint32_t reply_mask, replies_accepted, replies_done;
@@ -97,8 +101,8 @@ uint64_t vb_qp_ack_timeout(const struct vb_qp *qp);
 uint64_t vb_rnr_delay(uint8_t code);
 #define VB_RNR_RETRY_FOREVER 7
 
-int vb_work_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max_sge,
-		       size_t slot_size);
+int vb_work_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
+		       uint32_t max_sge, size_t slot_size);
 
 VB_INLINE void *vb_work_queue_slot(const struct vb_work_queue *queue, uint32_t index)
 {

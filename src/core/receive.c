@@ -8,9 +8,10 @@
 #include "core/log.h"
 #include "core/send.h"
 
-int vb_receive_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max_sge)
+int vb_receive_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			  uint32_t max_sge)
 {
-	return vb_work_queue_init(queue, depth, max_sge,
+	return vb_work_queue_init(queue, pd, depth, max_sge,
 				  sizeof(struct vb_receive) + max_sge * sizeof(struct ibv_sge));
 }
 

@@ -18,6 +18,7 @@ struct vb_receive {
 struct vb_srq {
 	struct ibv_srq ibv;
 	struct vb_work_queue rq;
+	struct vb_pd *pd;
 	uint32_t limit;
 	struct vb_object object;
 };
@@ -40,7 +41,8 @@ const struct vb_receive *vb_srq_take(struct vb_srq *srq, struct vb_receive *copy
 int vb_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int vb_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-int vb_receive_queue_init(struct vb_work_queue *queue, uint32_t depth, uint32_t max_sge);
+int vb_receive_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			  uint32_t max_sge);
 void vb_receive_flush(struct vb_qp *qp);
 
 /* Returns false if none is posted. One that an abandoned message claimed is used again. */
@@ -57,8 +59,7 @@ VB_INLINE bool vb_receive_claim(struct vb_qp *qp)
 
 VB_INLINE struct vb_buffers vb_receive_buffers(const struct vb_qp *qp)
 {
-	return (struct vb_buffers){ qp->srq ? vb_pd_of(qp->srq->ibv.pd) : qp->pd,
-				    qp->receiving->sge };
+	return (struct vb_buffers){ qp->srq ? qp->srq->pd : qp->pd, qp->receiving->sge };
 }
 
 VB_COLD enum vb_fault vb_receive_too_short(struct vb_qp *qp, uint64_t needed);

@@ -10,9 +10,6 @@
 #include "core/log.h"
 #include "core/responder.h"
 
-#define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
-#define CONTROLLED_QKEY 0x80000000U
-
 static const struct {
 	const char *name;
 	enum ibv_wc_opcode completes_as;
@@ -185,24 +182,37 @@ void vb_send_rewind(struct vb_qp *qp, uint32_t index)
 		qp->reads_sent -= vb_send_fetches(vb_send_at(qp, --qp->sent));
 }
 
-static int copy_inline(const struct vb_qp *qp, struct vb_send *send, const struct ibv_send_wr *wr)
+int vb_send_inline_begin(struct vb_send *send)
+{
+	if (vb_send_fetches(send))
+		return vb_refuse(EINVAL, "a %s cannot be inline", operations[send->opcode].name);
+	send->flags |= IBV_SEND_INLINE;
+	send->length = 0;
+	return 0;
+}
+
+int vb_send_inline_append(const struct vb_qp *qp, struct vb_send *send, const void *data,
+			  size_t size)
 {
 	uint32_t room = qp->attr.cap.max_inline_data;
 
-	if (vb_send_fetches(send))
-		return vb_refuse(EINVAL, "a %s cannot be inline", operations[send->opcode].name);
-	send->length = 0;
-	for (int i = 0; i < wr->num_sge; i++) {
-		const struct ibv_sge *sge = &wr->sg_list[i];
-
-		if (sge->length > room - send->length)
-			return vb_refuse(EINVAL, "inline data is above max_inline_data %u", room);
-		if (sge->length)
-			memcpy((char *)send->sge + send->length, (const void *)(uintptr_t)sge->addr,
-			       sge->length);
-		send->length += sge->length;
-	}
+	if (size > room - send->length)
+		return vb_refuse(EINVAL, "inline data is above max_inline_data %u", room);
+	if (size)
+		memcpy((char *)send->sge + send->length, data, size);
+	send->length += (uint32_t)size;
 	return 0;
+}
+
+static int copy_inline(const struct vb_qp *qp, struct vb_send *send, const struct ibv_send_wr *wr)
+{
+	int error = vb_send_inline_begin(send);
+
+	for (int i = 0; i < wr->num_sge && !error; i++)
+		error = vb_send_inline_append(qp, send,
+					      (const void *)(uintptr_t)wr->sg_list[i].addr,
+					      wr->sg_list[i].length);
+	return error;
 }
 
 VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
@@ -211,10 +221,8 @@ VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 	if (vb_unlikely(qp->ibv.qp_type == IBV_QPT_UD)) {
 		if (!wr->wr.ud.ah)
 			return vb_refuse(EINVAL, "a datagram needs an address handle");
-		send->address = vb_ah_of(wr->wr.ud.ah)->address;
-		send->remote_qpn = wr->wr.ud.remote_qpn;
-		send->key = wr->wr.ud.remote_qkey & CONTROLLED_QKEY ? qp->attr.qkey
-								    : wr->wr.ud.remote_qkey;
+		vb_send_address(qp, send, &vb_ah_of(wr->wr.ud.ah)->address, wr->wr.ud.remote_qpn,
+				wr->wr.ud.remote_qkey);
 	} else if (vb_unlikely(vb_send_is_atomic(send))) {
 		send->remote_address = wr->wr.atomic.remote_addr;
 		send->compare_add = wr->wr.atomic.compare_add;
@@ -232,27 +240,36 @@ VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 }
 
 /* A card finds a wrong length only when it comes to the request. */
-VB_INLINE void check_length(struct vb_qp *qp, struct vb_send *send, uint64_t length)
+void vb_send_examine(struct vb_qp *qp, struct vb_send *send, uint64_t length)
 {
-	if (vb_unlikely(length > qp->max_message))
+	if (length > qp->max_message)
 		vb_send_fail(qp, send, IBV_WC_LOC_LEN_ERR,
 			     "its %" PRIu64 " bytes are above the limit of %u", length,
 			     qp->max_message);
-	else if (vb_unlikely(vb_send_is_atomic(send) && length != sizeof(uint64_t)))
+	else if (vb_send_is_atomic(send) && length != sizeof(uint64_t))
 		vb_send_fail(qp, send, IBV_WC_LOC_LEN_ERR,
 			     "its buffer has %" PRIu64 " bytes, not 8", length);
+}
+
+int vb_send_refuse_state(const struct vb_qp *qp)
+{
+	return vb_refuse(EINVAL, "QP %#x cannot send in %s", qp->ibv.qp_num,
+			 vb_qp_state_name(qp->state));
+}
+
+int vb_send_refuse_full(const struct vb_qp *qp)
+{
+	return vb_refuse(ENOMEM,
+			 "QP %#x has used all %u send slots; polling a completion frees them",
+			 qp->ibv.qp_num, qp->sq.depth);
 }
 
 VB_COLD static int explain_refusal(const struct vb_qp *qp, const struct ibv_send_wr *wr)
 {
 	if (qp->state < IBV_QPS_RTS)
-		return vb_refuse(EINVAL, "QP %#x cannot send in %s", qp->ibv.qp_num,
-				 vb_qp_state_name(qp->state));
+		return vb_send_refuse_state(qp);
 	if (qp->sq.posted - qp->sq.freed == qp->sq.depth)
-		return vb_refuse(
-			ENOMEM,
-			"QP %#x has used all %u send slots; polling a completion frees them",
-			qp->ibv.qp_num, qp->sq.depth);
+		return vb_send_refuse_full(qp);
 	if ((uint32_t)wr->num_sge > qp->sq.max_sge)
 		return vb_refuse(EINVAL, "num_sge %d is above max_send_sge %u", wr->num_sge,
 				 qp->sq.max_sge);
@@ -269,11 +286,8 @@ VB_INLINE int post_one(struct vb_qp *qp, const struct ibv_send_wr *wr)
 	struct vb_send *send = vb_send_at(qp, qp->sq.posted);
 	uint64_t length;
 
-	send->wr_id = wr->wr_id;
+	vb_send_init(qp, send, wr->wr_id, wr->opcode, wr->send_flags);
 	send->immediate = wr->imm_data;
-	send->opcode = (uint8_t)wr->opcode;
-	send->flags = (uint8_t)((wr->send_flags & KNOWN_FLAGS) | qp->always_signal);
-	send->status = IBV_WC_SUCCESS;
 	int error = copy_target(qp, send, wr);
 
 	if (send->flags & IBV_SEND_INLINE) {
@@ -285,8 +299,7 @@ VB_INLINE int post_one(struct vb_qp *qp, const struct ibv_send_wr *wr)
 	}
 	if (vb_unlikely(error))
 		return error;
-	qp->sq.posted++;
-	check_length(qp, send, length);
+	vb_send_enqueue(qp, send, length);
 	return 0;
 }
 
@@ -296,6 +309,7 @@ int vb_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr 
 	int error = 0;
 
 	vb_lock();
+	vb_turn_await(&qp->builder.turn);
 	for (; wr; wr = wr->next) {
 		error = post_one(qp, wr);
 		if (vb_unlikely(error)) {
@@ -303,10 +317,7 @@ int vb_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr 
 			break;
 		}
 	}
-	if (vb_unlikely(qp->state >= IBV_QPS_SQE))
-		vb_send_flush(qp);
-	else if (vb_likely(qp->sent != qp->sq.posted))
-		qp->driver->transmit(qp);
+	vb_send_start(qp);
 	vb_unlock();
 	return -error;
 }

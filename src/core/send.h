@@ -8,6 +8,10 @@
 
 #include "core/qp.h"
 
+#define VB_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
+#define VB_SEND_ADDRESSED 0x40 /* the builder has been told where it goes */
+#define VB_CONTROLLED_QKEY 0x80000000U
+
 struct vb_send {
 	uint64_t wr_id;
 	uint32_t length;
@@ -137,3 +141,44 @@ bool vb_send_list(struct vb_qp *qp, struct vb_send *send, uint32_t offset, uint3
 void vb_send_flush(struct vb_qp *qp);
 void vb_send_drain(struct vb_qp *qp);
 const char *vb_status_name(enum ibv_wc_status status);
+
+/* The rest is what ibv_post_send and the builder share. Only the last three need the lock. */
+VB_COLD int vb_send_refuse_state(const struct vb_qp *qp);
+VB_COLD int vb_send_refuse_full(const struct vb_qp *qp);
+int vb_send_inline_begin(struct vb_send *send);
+int vb_send_inline_append(const struct vb_qp *qp, struct vb_send *send, const void *data,
+			  size_t size);
+
+VB_INLINE void vb_send_init(const struct vb_qp *qp, struct vb_send *send, uint64_t wr_id,
+			    unsigned int opcode, unsigned int flags)
+{
+	send->wr_id = wr_id;
+	send->opcode = (uint8_t)opcode;
+	send->flags = (uint8_t)((flags & VB_SEND_FLAGS) | qp->always_signal);
+	send->status = IBV_WC_SUCCESS;
+}
+
+VB_INLINE void vb_send_address(const struct vb_qp *qp, struct vb_send *send,
+			       const struct ibv_ah_attr *address, uint32_t qpn, uint32_t qkey)
+{
+	send->address = *address;
+	send->remote_qpn = qpn;
+	send->key = qkey & VB_CONTROLLED_QKEY ? qp->attr.qkey : qkey;
+}
+
+void vb_send_examine(struct vb_qp *qp, struct vb_send *send, uint64_t length);
+
+VB_INLINE void vb_send_enqueue(struct vb_qp *qp, struct vb_send *send, uint64_t length)
+{
+	qp->sq.posted++;
+	if (vb_unlikely(length > qp->max_message || send->opcode > IBV_WR_RDMA_READ))
+		vb_send_examine(qp, send, length);
+}
+
+VB_INLINE void vb_send_start(struct vb_qp *qp)
+{
+	if (vb_unlikely(qp->state >= IBV_QPS_SQE))
+		vb_send_flush(qp);
+	else if (vb_likely(qp->sent != qp->sq.posted))
+		qp->driver->transmit(qp);
+}

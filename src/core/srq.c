@@ -27,7 +27,8 @@ int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_sr
 	int error = vb_object_admit(context, VB_SRQ);
 	struct vb_srq *srq = error ? NULL : calloc(1, sizeof(*srq));
 
-	if (!srq || vb_receive_queue_init(&srq->rq, attr->max_wr, MAX(attr->max_sge, 1))) {
+	if (!srq ||
+	    vb_receive_queue_init(&srq->rq, &pd->ibv, attr->max_wr, MAX(attr->max_sge, 1))) {
 		free(srq);
 		return error ? error : -ENOMEM;
 	}
@@ -39,22 +40,48 @@ int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_sr
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
+	srq->pd = pd->protection;
 	pd->object.users++;
 	attr->max_sge = srq->rq.max_sge;
 	*created = srq;
 	return 0;
 }
 
+static int resize(struct vb_srq *srq, uint32_t depth)
+{
+	struct vb_work_queue *rq = &srq->rq, resized;
+	uint32_t least = MAX(rq->posted - rq->freed, 1);
+	int most = vb_context_of(srq->ibv.context)->device->attr.max_srq_wr;
+
+	if (depth < least || depth > (uint32_t)most)
+		return vb_refuse(EINVAL, "max_wr %u is not within %u to %d", depth, least, most);
+	if (vb_receive_queue_init(&resized, srq->ibv.pd, depth, rq->max_sge))
+		return -ENOMEM;
+	for (uint32_t index = rq->done; index != rq->posted; index++)
+		memcpy(vb_work_queue_slot(&resized, index), vb_work_queue_slot(rq, index),
+		       rq->stride);
+	resized.posted = rq->posted;
+	resized.done = rq->done;
+	resized.freed = rq->freed;
+	vb_storage_put(&rq->storage);
+	*rq = resized;
+	return 0;
+}
+
 int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
-	if (mask & ~IBV_SRQ_LIMIT)
-		return vb_refuse(EINVAL, "only the limit of an SRQ can be changed");
-	if (mask && attr->srq_limit > srq->rq.depth)
-		return vb_refuse(EINVAL, "srq_limit %u is above max_wr %u", attr->srq_limit,
-				 srq->rq.depth);
-	if (mask)
-		srq->limit = attr->srq_limit;
-	return 0;
+	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->rq.depth;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit;
+
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+		return vb_refuse(EINVAL, "the SRQ's mask %#x has unknown flags", mask);
+	if (limit > depth)
+		return vb_refuse(EINVAL, "srq_limit %u is above max_wr %u", limit, depth);
+	int error = depth == srq->rq.depth ? 0 : resize(srq, depth);
+
+	if (!error)
+		srq->limit = limit;
+	return error;
 }
 
 int vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr)
@@ -70,7 +97,7 @@ int vb_srq_destroy(struct vb_srq *srq)
 	if (error)
 		return error;
 	vb_pd_of(srq->ibv.pd)->object.users--;
-	free(srq->rq.slots);
+	vb_storage_put(&srq->rq.storage);
 	return 0;
 }
 

@@ -17,6 +17,15 @@ static inline uint64_t vb_now(void)
 	return (uint64_t)now.tv_sec * VB_SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* What the wall clock showed at `time`, in nanoseconds since 1970. */
+static inline uint64_t vb_wall_time(uint64_t time)
+{
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+	return (uint64_t)wall.tv_sec * VB_SECOND + (uint64_t)wall.tv_nsec - (vb_now() - time);
+}
+
 static inline struct timespec vb_timespec(uint64_t duration)
 {
 	return (struct timespec){ (time_t)(duration / VB_SECOND), (long)(duration % VB_SECOND) };

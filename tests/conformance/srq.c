@@ -113,6 +113,32 @@ static void limits_and_misuse(void **state)
 	assert_int_equal(ibv_modify_srq(end->srq, &attr, IBV_SRQ_LIMIT), EINVAL);
 }
 
-RUN_TESTS(TEST(queue_pairs_take_receives_in_turn), TEST(send_waits_for_a_shared_receive),
-	  TEST(limit_event_fires_once), TEST(error_raises_last_wqe_and_leaves_the_receives),
-	  TEST(limits_and_misuse))
+static void resizing_keeps_the_receives_in_order(void **state)
+{
+	struct pair p = pair_open_each(DEFAULTS, SETUP(.srq = true, .depth = 4, .cq_size = 16));
+	struct ibv_srq_attr attr = { .max_wr = 3 };
+
+	for (int id = 0; id < 7; id++) {
+		post_recv(p.b, .id = id);
+		if (id < 3)
+			send_into(p, id);
+	}
+	assert_int_equal(ibv_modify_srq(p.b->srq, &attr, IBV_SRQ_MAX_WR), EINVAL);
+	attr.max_wr = device_limits(p.b->context).max_srq_wr + 1;
+	assert_int_equal(ibv_modify_srq(p.b->srq, &attr, IBV_SRQ_MAX_WR), EINVAL);
+	attr.max_wr = 9;
+	assert_ok(ibv_modify_srq(p.b->srq, &attr, IBV_SRQ_MAX_WR));
+	for (int id = 7; id < 12; id++)
+		post_recv(p.b, .id = id);
+	assert_int_equal(try_post_recv(p.b, .id = 0), ENOMEM);
+	for (int id = 3; id < 11; id++)
+		send_into(p, id);
+	attr.max_wr = 1;
+	assert_ok(ibv_modify_srq(p.b->srq, &attr, IBV_SRQ_MAX_WR));
+	assert_int_equal(try_post_recv(p.b, .id = 0), ENOMEM);
+	send_into(p, 11);
+}
+
+RUN_TESTS(TEST(resizing_keeps_the_receives_in_order), TEST(queue_pairs_take_receives_in_turn),
+	  TEST(send_waits_for_a_shared_receive), TEST(limit_event_fires_once),
+	  TEST(error_raises_last_wqe_and_leaves_the_receives), TEST(limits_and_misuse))

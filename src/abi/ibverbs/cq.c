@@ -19,19 +19,25 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 		VB_IN_CONTEXT(channel->context, vb_channel_destroy(vb_channel_of(channel))));
 }
 
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct vb_cq *cq = NULL;
+	int error = VB_IN_CONTEXT(context, vb_cq_create(vb_context_of(context), attr, &cq));
+
+	return vb_as_null(error, cq);
+}
+
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 			     struct ibv_comp_channel *channel, int comp_vector)
 {
-	const struct ibv_cq_init_attr_ex attr = {
+	struct ibv_cq_init_attr_ex attr = {
 		.cqe = (uint32_t)cqe,
 		.cq_context = cq_context,
 		.channel = channel,
 		.comp_vector = (uint32_t)comp_vector,
 	};
-	struct vb_cq *cq = NULL;
-	int error = VB_IN_CONTEXT(context, vb_cq_create(vb_context_of(context), &attr, &cq));
 
-	return vb_as_null(error, cq);
+	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
 }
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
@@ -68,4 +74,9 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 {
 	VB_ACKNOWLEDGE(cq, comp_events_completed, nevents);
+}
+
+void vb_offer_cq_verbs(struct verbs_context *verbs)
+{
+	verbs->create_cq_ex = create_cq_ex;
 }

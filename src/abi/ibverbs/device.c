@@ -4,6 +4,7 @@
 
 #include "abi/ibverbs/object.h"
 #include "abi/ibverbs/undeclared.h"
+#include "os/clock.h"
 #include "util/number.h"
 
 #undef ibv_query_port
@@ -67,6 +68,8 @@ static int query_device_ex(struct ibv_context *context,
 	const struct ibv_device_attr *plain = &device_of(context)->attr;
 	const struct ibv_device_attr_ex all = {
 		.orig_attr = *plain,
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = VB_SECOND / 1000, /* in kHz; a tick is a nanosecond */
 		.device_cap_flags_ex = plain->device_cap_flags,
 		.phys_port_cnt_ex = plain->phys_port_cnt,
 	};
@@ -74,6 +77,16 @@ static int query_device_ex(struct ibv_context *context,
 	if ((input && input->comp_mask) || size < sizeof(*plain))
 		return vb_as_errno(-EINVAL);
 	copy_out(attr, size, &all, sizeof(all));
+	return 0;
+}
+
+/* As from a card, all of the clock's ticks are in tv_nsec. */
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
+		return vb_as_errno(-EINVAL);
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)vb_now() };
 	return 0;
 }
 
@@ -176,9 +189,12 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 	verbs->query_port = query_port;
 	verbs->query_device_ex = query_device_ex;
-	verbs->create_qp_ex = vb_create_qp_ex;
+	verbs->query_rt_values = query_rt_values;
 	verbs->context.ops._compat_query_device = ibv_query_device;
 	verbs->context.ops._compat_query_port = ibv_query_port;
+	vb_offer_cq_verbs(verbs);
+	vb_offer_domain_verbs(verbs);
+	vb_offer_qp_verbs(verbs);
 	return &verbs->context;
 }
 

@@ -1,23 +1,10 @@
-/* Protection domains and memory regions. */
+/* Memory regions. */
 #include "core/memory.h"
 
 #include "abi/ibverbs/object.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
-
-struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
-{
-	struct vb_pd *pd = NULL;
-	int error = VB_IN_CONTEXT(context, vb_pd_create(vb_context_of(context), &pd));
-
-	return vb_as_null(error, pd);
-}
-
-int ibv_dealloc_pd(struct ibv_pd *pd)
-{
-	return vb_as_errno(VB_IN_CONTEXT(pd->context, vb_pd_destroy(vb_pd_of(pd))));
-}
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				unsigned int access)

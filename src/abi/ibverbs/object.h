@@ -24,5 +24,7 @@
 		pthread_mutex_unlock(&(object)->mutex);                                            \
 	} while (0)
 
-/* Calls that programs reach through the context rather than by name. */
-struct ibv_qp *vb_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
+/* Each fills in its file's calls that programs reach through the context rather than by name. */
+void vb_offer_cq_verbs(struct verbs_context *verbs);
+void vb_offer_domain_verbs(struct verbs_context *verbs);
+void vb_offer_qp_verbs(struct verbs_context *verbs);

@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "abi/ibverbs/object.h"
+#include "core/multicast.h"
 
-struct ibv_qp *vb_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
 	struct vb_qp *qp = NULL;
 	int error = VB_IN_CONTEXT(context, vb_qp_create(vb_context_of(context), init, &qp));
@@ -21,7 +22,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 	/* The extended structure starts with the plain one's members, but uses its padding. */
 	memcpy(&init, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	init.comp_mask = IBV_QP_INIT_ATTR_PD;
-	struct ibv_qp *qp = vb_create_qp_ex(pd->context, &init);
+	struct ibv_qp *qp = create_qp_ex(pd->context, &init);
 
 	qp_init_attr->cap = init.cap;
 	return qp;
@@ -60,4 +61,19 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	VB_AWAIT_ACKNOWLEDGED(qp, events_completed, own->object.async_events);
 	free(own);
 	return 0;
+}
+
+int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return vb_as_errno(VB_IN_CONTEXT(qp->context, vb_group_attach(vb_qp_of(qp), gid, lid)));
+}
+
+int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return vb_as_errno(VB_IN_CONTEXT(qp->context, vb_group_detach(vb_qp_of(qp), gid, lid)));
+}
+
+void vb_offer_qp_verbs(struct verbs_context *verbs)
+{
+	verbs->create_qp_ex = create_qp_ex;
 }

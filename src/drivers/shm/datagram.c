@@ -2,6 +2,7 @@
 #include <endian.h>
 #include <errno.h>
 
+#include "core/multicast.h"
 #include "core/receive.h"
 #include "core/responder.h"
 #include "drivers/shm/qp.h"
@@ -29,15 +30,15 @@ void shm_datagrams_retry(struct shm_qp *qp)
 static void stop_waiting(struct vb_timer *timer)
 {
 	struct shm_qp *qp = vb_container_of(timer, struct shm_qp, timer);
-	const struct vb_send *send = vb_send_next(&qp->core);
-	struct shm_link *link;
+	struct shm_link *link = shm_node->link_to[qp->tx.stalled_on];
 
-	if (send && !shm_link_get(shm_node_of(send->remote_qpn), &link))
+	if (link && vb_send_next(&qp->core))
 		link->congested = true;
 	send_after_wait(timer);
 }
 
-static void describe(const struct vb_qp *core, const struct vb_send *send, struct shm_frame *frame)
+VB_INLINE void describe(const struct vb_qp *core, const struct vb_send *send,
+			struct shm_frame *frame)
 {
 	const struct ibv_ah_attr *to = &send->address;
 
@@ -62,29 +63,75 @@ static void describe(const struct vb_qp *core, const struct vb_send *send, struc
 	frame->route.hop_limit = to->grh.hop_limit;
 }
 
+/* Returns false if the datagram must wait. Otherwise a link without room is to drop it. */
+VB_OUT_OF_LINE static bool await_room(struct shm_qp *qp, struct shm_link *link, uint32_t length,
+				      bool has_turn, bool may_look)
+{
+	bool full = !shm_link_reserve(link, length, 0).frame;
+
+	if (full && may_look && shm_link_look(link)) {
+		/* That may have brought room that others wait for, and nobody else will see it. */
+		shm_link_serve_waiting(link);
+		full = !shm_link_reserve(link, length, 0).frame;
+	}
+	if (full ? link->congested : has_turn)
+		return true;
+	shm_qp_wait_for_room(qp, link);
+	qp->tx.stalled_on = link->peer_node;
+	if (!vb_timer_running(&qp->timer))
+		vb_timer_start(&qp->timer, may_look ? LONGEST_STALL : VB_MILLISECOND,
+			       may_look ? stop_waiting : send_after_wait);
+	shm_link_notify(link);
+	return false;
+}
+
+/* It goes to all the listeners at once, so that one that had to wait repeats nothing. */
+VB_OUT_OF_LINE static bool send_to_group(struct shm_qp *qp, struct vb_send *send, bool has_turn,
+					 bool may_look)
+{
+	const struct ibv_ah_attr *to = &send->address;
+	const uint32_t lead = sizeof(to->grh.dgid), length = lead + send->length;
+
+	if (!to->is_global || !vb_is_multicast_lid(to->dlid) || shm_multicast_enrol())
+		return true;
+	vb_list_each(link, &shm_node->links, struct shm_link, node)
+		if (shm_link_hears(link, to->dlid) &&
+		    !await_room(qp, link, length, has_turn, may_look))
+			return false;
+	vb_list_each(link, &shm_node->links, struct shm_link, node) {
+		struct shm_room room = shm_link_reserve(link, length, 0);
+
+		if (!room.frame || !shm_link_hears(link, to->dlid))
+			continue;
+		memcpy(room.bytes, to->grh.dgid.raw, lead);
+		if (!vb_send_gather(&qp->core, send, 0, room.bytes + lead, send->length))
+			return false;
+		describe(&qp->core, send, room.frame);
+		room.frame->kind = SHM_MULTICAST;
+		room.frame->length = length;
+		shm_link_publish(link, room);
+		shm_link_notify(link);
+	}
+	return true;
+}
+
 /* Returns false if the datagram must wait, or has failed. */
 static bool send_one(struct shm_qp *qp, struct vb_send *send, bool has_turn, bool may_look)
 {
 	struct shm_link *link;
 
+	if (vb_unlikely(send->remote_qpn == VB_MULTICAST_QPN))
+		return send_to_group(qp, send, has_turn, may_look);
 	if (shm_link_get(shm_node_of(send->remote_qpn), &link) || link->broken)
 		return true;
 	struct shm_room room = shm_link_reserve(link, send->length, 0);
 
-	if (!room.frame && may_look && shm_link_look(link)) {
-		/* That may have brought room that others wait for, and nobody else will see it. */
-		shm_link_serve_waiting(link);
+	if (vb_unlikely(!room.frame || !has_turn)) {
+		if (!await_room(qp, link, send->length, has_turn, may_look))
+			return false;
 		room = shm_link_reserve(link, send->length, 0);
-	}
-	if (!room.frame && link->congested)
-		return true;
-	if (!room.frame || !has_turn) {
-		shm_qp_wait_for_room(qp, link);
-		if (!vb_timer_running(&qp->timer))
-			vb_timer_start(&qp->timer, may_look ? LONGEST_STALL : VB_MILLISECOND,
-				       may_look ? stop_waiting : send_after_wait);
-		shm_link_notify(link);
-		return false;
+		if (!room.frame)
+			return true;
 	}
 	if (!vb_send_gather(&qp->core, send, 0, room.bytes, room.size))
 		return false;
@@ -107,40 +154,35 @@ void shm_datagrams_send(struct shm_qp *qp, uint32_t frames, bool may_look)
 	}
 }
 
-static enum vb_fault place_grh(struct vb_qp *core, const struct shm_frame *frame)
+static enum vb_fault place_grh(struct vb_qp *core, const struct shm_frame *frame, uint32_t size,
+			       const union ibv_gid *group)
 {
 	uint32_t immediate = frame->flags & SHM_HAS_IMMEDIATE ? sizeof(frame->immediate) : 0;
 	const struct ibv_grh grh = {
 		.version_tclass_flow = htobe32(GRH_VERSION | frame->offset % (1U << 28)),
-		.paylen = htobe16(
-			(uint16_t)(TRANSPORT_BYTES + immediate + roundup(frame->length, 4))),
+		.paylen = htobe16((uint16_t)(TRANSPORT_BYTES + immediate + roundup(size, 4))),
 		.next_hdr = GRH_NEXT_IS_BTH,
 		.hop_limit = frame->route.hop_limit,
 		.sgid = shm_gid(frame->route.from_lid, frame->route.from_gid),
-		.dgid = shm_gid(frame->route.to_lid, frame->route.to_gid),
+		.dgid = group ? *group : shm_gid(frame->route.to_lid, frame->route.to_gid),
 	};
 
 	return vb_receive_place(core, 0, &grh, sizeof(grh));
 }
 
-void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival)
+VB_INLINE void deliver(struct vb_qp *core, const struct shm_frame *frame, const char *bytes,
+		       uint32_t size, const union ibv_gid *group)
 {
-	const struct shm_frame *frame = &arrival->frame;
-	struct shm_qp *qp = shm_qp_find(frame->to_qpn);
-	struct vb_qp *core = qp ? &qp->core : NULL;
 	bool global = frame->flags & SHM_HAS_GRH, immediate = frame->flags & SHM_HAS_IMMEDIATE;
 
-	if (!core || core->ibv.qp_type != IBV_QPT_UD ||
-	    frame->route.to_lid != core->device->port.lid ||
-	    (global && frame->route.to_gid >= SHM_GIDS) || frame->key != core->attr.qkey ||
-	    !vb_responder_admits(core) || !vb_receive_claim(core))
+	if (frame->key != core->attr.qkey || !vb_responder_admits(core) || !vb_receive_claim(core))
 		return;
-	if (vb_receive_place(core, VB_GRH_SIZE, arrival->bytes, arrival->size) ||
-	    (global && place_grh(core, frame)))
+	if (vb_receive_place(core, VB_GRH_SIZE, bytes, size) ||
+	    (global && place_grh(core, frame, size, group)))
 		return;
 	vb_receive_complete(core,
 			    (struct ibv_wc){ .opcode = IBV_WC_RECV,
-					     .byte_len = VB_GRH_SIZE + arrival->size,
+					     .byte_len = VB_GRH_SIZE + size,
 					     .imm_data = immediate ? frame->immediate : 0,
 					     .wc_flags = (global ? IBV_WC_GRH : 0) |
 							 (immediate ? IBV_WC_WITH_IMM : 0),
@@ -148,4 +190,38 @@ void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arriv
 					     .slid = frame->route.from_lid,
 					     .sl = frame->route.sl },
 			    frame->flags & SHM_SOLICITED);
+}
+
+void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+	struct shm_qp *qp = shm_qp_find(frame->to_qpn);
+
+	if (qp && qp->core.ibv.qp_type == IBV_QPT_UD &&
+	    frame->route.to_lid == qp->core.device->port.lid &&
+	    (!(frame->flags & SHM_HAS_GRH) || frame->route.to_gid < SHM_GIDS))
+		deliver(&qp->core, frame, arrival->bytes, arrival->size, NULL);
+}
+
+void shm_multicast_arrives(struct shm_link *link, const struct shm_arrival *arrival)
+{
+	const struct shm_frame *frame = &arrival->frame;
+	struct vb_device *devices;
+	union ibv_gid gid;
+
+	if (arrival->size < sizeof(gid))
+		return;
+	memcpy(gid.raw, arrival->bytes, sizeof(gid));
+	for (int i = 0, count = vb_devices(&devices); i < count; i++) {
+		const struct vb_group *group =
+			vb_group_find(&devices[i], &gid, frame->route.to_lid);
+
+		if (!group || devices[i].driver != &vb_shm_driver)
+			continue;
+		vb_list_each(member, &group->members, struct vb_member, node)
+			if (!member->qp->deaf_to_itself ||
+			    member->qp->ibv.qp_num != frame->from_qpn)
+				deliver(member->qp, frame, arrival->bytes + sizeof(gid),
+					arrival->size - (uint32_t)sizeof(gid), &gid);
+	}
 }

@@ -16,6 +16,7 @@
 #define SHM_INDEX_BITS 14
 #define SHM_QPS (1U << SHM_INDEX_BITS)
 #define SHM_LAST_NODE 1022U
+#define SHM_MULTICAST_LIDS 0x4000U
 
 enum shm_kind {
 	/* Requests. These have the values of ibv_wr_opcode. */
@@ -30,9 +31,10 @@ enum shm_kind {
 	SHM_SYNC =
 		32, /* opens a run of requests; after a refusal, all are dropped until the next */
 	SHM_DATAGRAM,
-	SHM_REPLY, /* data for a Read or an atomic */
-	SHM_ABORT, /* the replies that are owed will not come */
-	SHM_GRANT, /* leave to write into a region directly */
+	SHM_MULTICAST, /* a datagram whose bytes start with the group's GID */
+	SHM_REPLY,     /* data for a Read or an atomic */
+	SHM_ABORT,     /* the replies that are owed will not come */
+	SHM_GRANT,     /* leave to write into a region directly */
 	SHM_CM,
 };
 
@@ -141,6 +143,7 @@ struct shm_status {
 	/* A vb_attention, under a count of changes so that a peer rings once for each. */
 	VB_APART _Atomic uint32_t attention;
 	VB_APART atomic_bool awaiting;
+	VB_APART _Atomic uint16_t groups[SHM_MULTICAST_LIDS]; /* that it has joined, by LID */
 };
 
 #define SHM_ATTENTION_MASK 3U

@@ -164,6 +164,8 @@ static void close_device(struct vb_device *device)
 	if (--shm_node->open_devices)
 		return;
 	vb_source_remove(&shm_node->source);
+	if (shm_node->enrolled)
+		vb_fabric_release(&shm_node->enrolment);
 	vb_fabric_release(&shm_node->claim);
 	shm_links_close();
 	free_node();
@@ -227,4 +229,7 @@ const struct vb_driver vb_shm_driver = {
 	.moved = shm_qp_moved,
 	.transmit = shm_qp_transmit,
 	.revoke = revoke_grants,
+	.join_group = shm_group_join,
+	.leave_group = shm_group_leave,
+	.prepare_groups = shm_groups_prepare,
 };

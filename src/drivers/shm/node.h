@@ -17,6 +17,8 @@ struct shm_node {
 	uint32_t number;
 	unsigned int open_devices;
 	struct vb_claim claim;
+	struct vb_claim enrolment; /* for multicast */
+	bool enrolled, greeted;
 	struct vb_list strangers; /* sockets whose hello has not come */
 	uint64_t pid_namespace;
 	void *landmark;
@@ -35,7 +37,7 @@ static inline uint32_t shm_node_of(uint32_t qpn)
 }
 
 struct shm_name {
-	char text[16];
+	char text[24];
 };
 
 struct shm_name shm_node_name(uint32_t number);

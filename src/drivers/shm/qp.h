@@ -24,6 +24,7 @@ struct shm_qp {
 		unsigned int retries, rnr_retries;
 		struct shm_verdict trouble;
 		int link_error;
+		uint32_t stalled_on; /* the node whose ring a datagram waits for */
 	} tx;
 
 	struct shm_responder {
@@ -107,3 +108,11 @@ void shm_replies_abort(struct shm_qp *qp);
 void shm_datagrams_send(struct shm_qp *qp, uint32_t frames, bool may_look);
 void shm_datagrams_retry(struct shm_qp *qp);
 void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival);
+void shm_multicast_arrives(struct shm_link *link, const struct shm_arrival *arrival);
+
+/* multicast.c */
+int shm_multicast_enrol(void);
+int shm_groups_prepare(struct vb_device *device);
+int shm_group_join(struct vb_device *device, struct vb_group *group);
+void shm_group_leave(struct vb_device *device, struct vb_group *group);
+bool shm_link_hears(const struct shm_link *link, uint16_t lid);

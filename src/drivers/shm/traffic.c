@@ -163,7 +163,7 @@ void shm_link_serve_waiting(struct shm_link *link)
 VB_INLINE bool carries_bytes(const struct shm_frame *frame)
 {
 	return frame->kind <= SHM_SEND_WITH_IMM || frame->kind == SHM_REPLY ||
-	       frame->kind == SHM_DATAGRAM || frame->kind == SHM_CM;
+	       frame->kind == SHM_DATAGRAM || frame->kind == SHM_MULTICAST || frame->kind == SHM_CM;
 }
 
 VB_INLINE bool locate_bytes(const struct shm_link *link, struct shm_arrival *arrival)
@@ -192,6 +192,9 @@ VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct s
 	switch (arrival->frame.kind) {
 	case SHM_DATAGRAM:
 		shm_datagram_arrives(link, arrival);
+		break;
+	case SHM_MULTICAST:
+		shm_multicast_arrives(link, arrival);
 		break;
 	case SHM_REPLY:
 	case SHM_ABORT:

@@ -149,16 +149,55 @@ struct ibv_qp_init_attr qp_init_attr(const struct end *end)
 	};
 }
 
+static struct ibv_cq *create_cq(struct end *end)
+{
+	const struct setup *setup = &end->setup;
+	struct ibv_cq_init_attr_ex attr = { .cqe = setup->cq_size ? (uint32_t)setup->cq_size
+								  : setup->depth,
+					    .cq_context = end,
+					    .channel = end->channel,
+					    .wc_flags = setup->wc_flags };
+
+	return setup->wc_flags ? ibv_cq_ex_to_cq(ibv_create_cq_ex(end->context, &attr))
+			       : ibv_create_cq(end->context, (int)attr.cqe, end, end->channel, 0);
+}
+
+static struct ibv_qp *create_extended_qp(struct end *end, const struct ibv_qp_init_attr *plain)
+{
+	struct ibv_qp_init_attr_ex init = { .pd = end->pd,
+					    .create_flags = end->setup.create_flags,
+					    .send_ops_flags = end->setup.send_ops };
+
+	memcpy(&init, plain, sizeof(*plain));
+	init.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+			 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	if (!end->id)
+		return ibv_create_qp_ex(end->context, &init);
+	assert_ok(rdma_create_qp_ex(end->id, &init));
+	return end->id->qp;
+}
+
+static struct ibv_qp *create_qp(struct end *end)
+{
+	struct ibv_qp_init_attr init = qp_init_attr(end);
+
+	if (end->setup.send_ops || end->setup.create_flags)
+		return create_extended_qp(end, &init);
+	if (!end->id)
+		return ibv_create_qp(end->pd, &init);
+	assert_ok(rdma_create_qp(end->id, end->pd, &init));
+	return end->id->qp;
+}
+
 static void create_queues(struct end *end)
 {
 	const struct setup *setup = &end->setup;
-	int cq_size = setup->cq_size ? setup->cq_size : (int)setup->depth;
 
 	end->channel = ibv_create_comp_channel(end->context);
 	assert_non_null(end->channel);
-	end->send_cq = ibv_create_cq(end->context, cq_size, end, end->channel, 0);
+	end->send_cq = create_cq(end);
 	assert_non_null(end->send_cq);
-	end->recv_cq = ibv_create_cq(end->context, cq_size, end, end->channel, 0);
+	end->recv_cq = create_cq(end);
 	assert_non_null(end->recv_cq);
 	if (setup->srq) {
 		struct ibv_srq_init_attr shared = { .attr = { setup->depth, setup->sges, 0 } };
@@ -166,12 +205,7 @@ static void create_queues(struct end *end)
 		end->srq = ibv_create_srq(end->pd, &shared);
 		assert_non_null(end->srq);
 	}
-
-	struct ibv_qp_init_attr init = qp_init_attr(end);
-
-	if (end->id)
-		assert_ok(rdma_create_qp(end->id, end->pd, &init));
-	end->qp = end->id ? end->id->qp : ibv_create_qp(end->pd, &init);
+	end->qp = create_qp(end);
 	assert_non_null(end->qp);
 }
 

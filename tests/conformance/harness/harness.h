@@ -105,6 +105,9 @@ struct setup {
 	uint32_t depth, sges, max_inline;
 	int cq_size; /* 0 for the queues' depth */
 	bool signal_all, srq;
+	uint64_t send_ops; /* for the ibv_wr_* calls */
+	uint32_t create_flags;
+	uint64_t wc_flags; /* for extended CQs */
 	unsigned int qp_access;
 	uint8_t timeout, retry_cnt, rnr_retry, min_rnr_timer;
 };

@@ -7,7 +7,7 @@ static const struct profile profiles[] = {
 		/* ib */
 		.transport = IBV_TRANSPORT_IB,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
-		.features = IBTA | LIDS | WAITS_FOR_STOPPED,
+		.features = IBTA | LIDS | WAITS_FOR_STOPPED | MULTICAST,
 		.max_inline = 1024,
 	},
 	{

@@ -12,6 +12,7 @@ enum feature {
 	ACKS = 1 << 5,		 /* a send's or write's completion tells what the target did */
 	UNRELIABLE = 1 << 6,	 /* UC and UD queue pairs */
 	WAITS_FOR_STOPPED = 1 << 7, /* work to a stopped process does not time out */
+	MULTICAST = 1 << 16,
 };
 
 struct profile {
