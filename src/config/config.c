@@ -24,6 +24,7 @@ static const struct {
 	bool takes_interface;
 } kinds[] = {
 	[VB_DEVICE_IB] = { .name = "ib", .device_prefix = "vb_ib" },
+	[VB_DEVICE_IWARP] = { .name = "iwarp", .device_prefix = "vb_iw", .takes_interface = true },
 };
 
 #define KIND_COUNT (sizeof(kinds) / sizeof(kinds[0]))
@@ -211,6 +212,27 @@ static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t
 	return true;
 }
 
+static bool parse_mpa(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	while (text && *text) {
+		char *rest = split(text, ',');
+		const char *word = trim(text);
+
+		if (strcasecmp(word, "crc") == 0)
+			config->crc = VB_CRC_ALWAYS;
+		else if (strcasecmp(word, "no-crc") == 0)
+			config->crc = VB_CRC_IF_ASKED;
+		else if (strcasecmp(word, "no-p2p") == 0)
+			config->client_sends_first = true;
+		else
+			return refuse(why, why_size,
+				      "bad value '%.64s'; the choices are: crc, no-crc, no-p2p",
+				      word);
+		text = rest;
+	}
+	return true;
+}
+
 static bool parse_verbosity(struct vb_config *config, enum vb_verbosity level, const char *text,
 			    char *why, size_t why_size)
 {
@@ -245,7 +267,7 @@ const struct vb_option vb_options[] = {
 	{
 		.flag = "--device",
 		.variable = "VERBENA_DEVICE",
-		.argument = "KIND[=NAME],...",
+		.argument = "KIND[:INTERFACE][=NAME],...",
 		.help = "the devices that the program sees (default: ib, named vb_ib0)",
 		.is_list = true,
 		.parse = parse_devices,
@@ -263,6 +285,14 @@ const struct vb_option vb_options[] = {
 		.argument = "NAME|DIR",
 		.help = "ib devices reach only those on the same fabric (default: default)",
 		.parse = parse_fabric,
+	},
+	{
+		.flag = "--mpa",
+		.variable = "VERBENA_MPA",
+		.argument = "crc|no-crc|no-p2p,...",
+		.help = "what iwarp devices ask for (default: p2p, and a CRC between hosts)",
+		.is_list = true,
+		.parse = parse_mpa,
 	},
 	{
 		.flag = "--quiet",

@@ -14,12 +14,19 @@
 
 enum vb_device_kind {
 	VB_DEVICE_IB,
+	VB_DEVICE_IWARP,
 };
 
 enum vb_verbosity {
 	VB_QUIET,
 	VB_ERRORS,
 	VB_DEBUG,
+};
+
+enum vb_crc_policy {
+	VB_CRC_TO_OTHER_HOSTS,
+	VB_CRC_ALWAYS,
+	VB_CRC_IF_ASKED,
 };
 
 struct vb_device_config {
@@ -35,6 +42,8 @@ struct vb_config {
 	uint32_t part_id;
 	char fabric[VB_FABRIC_MAX]; /* a name, or an absolute path if it holds a slash */
 	enum vb_verbosity verbosity;
+	enum vb_crc_policy crc; /* this and the next are iWARP's */
+	bool client_sends_first;
 };
 
 /* One option, which is both a flag of the command and an environment variable. */

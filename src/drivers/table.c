@@ -1,7 +1,9 @@
 /* The driver for each kind of device. */
 #include "core/driver.h"
+#include "drivers/iwarp/device.h"
 #include "drivers/shm/node.h"
 
 const struct vb_driver *const vb_drivers[] = {
 	[VB_DEVICE_IB] = &vb_shm_driver,
+	[VB_DEVICE_IWARP] = &vb_iwarp_driver,
 };

@@ -1,5 +1,5 @@
 # One program a topic, linked against the system's libraries and run on every device.
-set(devices ib)
+set(devices ib iwarp)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
 add_library(harness STATIC ${sources})

@@ -337,6 +337,7 @@ static void unread_events_vanish_with_their_object(void **state)
 	cause_async_event(p);
 	assert_true(readable(p.b->channel->fd, DEADLINE_MS));
 	assert_true(readable(p.b->context->async_fd, DEADLINE_MS));
+	destroy_qp(p.a); /* which may share the context */
 	destroy_qp(p.b);
 	assert_ok(destroy_recv_cq(p.b));
 	assert_false(readable(p.b->channel->fd, 0));

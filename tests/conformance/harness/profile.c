@@ -22,7 +22,7 @@ static const struct profile profiles[] = {
 		/* iwarp */
 		.transport = IBV_TRANSPORT_IWARP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.features = WAITS_FOR_STOPPED,
+		.features = ATOMICS | WAITS_FOR_STOPPED,
 		.max_inline = 1024,
 	},
 };

@@ -1,0 +1,125 @@
+#include "drivers/iwarp/device.h"
+
+#include <errno.h>
+#include <net/if.h>
+
+#include "core/log.h"
+#include "drivers/isal.h"
+#include "drivers/iwarp/conn.h"
+#include "drivers/iwarp/port.h"
+
+#define READ_DEPTH 128 /* as siw's, whose programs may ask for all of it */
+#define LAST_QP_NUMBER 0xffffff
+#define FIRST_QP_NUMBER 2
+#define MAC_SIZE 6
+
+static unsigned int open_devices;
+static uint32_t last_qp_number = FIRST_QP_NUMBER - 1;
+static bool qp_numbers_wrapped;
+
+static void describe(struct vb_device *device)
+{
+	struct ibv_device_attr *attr = &device->attr;
+
+	attr->device_cap_flags &= ~(unsigned int)IBV_DEVICE_RC_RNR_NAK_GEN;
+	attr->max_sge_rd = 1;
+	attr->max_qp_rd_atom = attr->max_qp_init_rd_atom = READ_DEPTH;
+	attr->max_ah = 0;
+}
+
+/* An iWARP GID is a MAC address, and addresses nothing. This one is made from the GUID. */
+static int query_gid(const struct vb_device *device, uint32_t index, struct ibv_gid_entry *entry)
+{
+	const uint8_t *guid = (const uint8_t *)&device->attr.node_guid;
+
+	memcpy(entry->gid.raw, guid, MAC_SIZE / 2);
+	memcpy(entry->gid.raw + MAC_SIZE / 2, guid + 4, MAC_SIZE / 2);
+	entry->gid_type = IBV_GID_TYPE_IB;
+	return 0;
+}
+
+static int open_device(struct vb_device *device)
+{
+	const char *interface = device->config->interface;
+
+	if (interface[0] && !if_nametoindex(interface)) {
+		vb_log_error("%s: there is no network interface '%s'", device->ibv.name, interface);
+		return -ENODEV;
+	}
+	int error = vb_isal_load(device->ibv.name);
+
+	open_devices += !error;
+	return error;
+}
+
+static void close_device(struct vb_device *device)
+{
+	if (!--open_devices)
+		iw_conns_finish();
+}
+
+static void exit_process(struct vb_device *device)
+{
+	iw_conns_finish();
+}
+
+static void forget(void)
+{
+	open_devices = 0;
+	iw_conns_forget();
+	iw_ports_forget();
+}
+
+struct vb_qp *iw_find_qp(struct vb_device *device, uint32_t number)
+{
+	/* The newest first, since a QP is usually connected as soon as it is made. */
+	vb_list_each(context, &device->contexts, struct vb_context, node) {
+		const struct vb_list *qps = &context->objects[VB_QP];
+
+		for (const struct vb_list *node = qps->prev; node != qps; node = node->prev) {
+			struct vb_qp *qp = vb_container_of(node, struct vb_qp, object.node);
+
+			if (qp->ibv.qp_num == number)
+				return qp;
+		}
+	}
+	return NULL;
+}
+
+static int create_qp(struct vb_qp *qp)
+{
+	do {
+		qp_numbers_wrapped |= last_qp_number == LAST_QP_NUMBER;
+		last_qp_number =
+			last_qp_number == LAST_QP_NUMBER ? FIRST_QP_NUMBER : last_qp_number + 1;
+	} while (qp_numbers_wrapped && iw_find_qp(qp->device, last_qp_number));
+	qp->ibv.qp_num = last_qp_number;
+	return 0;
+}
+
+/* Its connection ended when it moved to RESET. */
+static void destroy_qp(struct vb_qp *qp)
+{
+}
+
+const struct vb_driver vb_iwarp_driver = {
+	.node_type = IBV_NODE_RNIC,
+	.transport = IBV_TRANSPORT_IWARP,
+	.qp_types = VB_BIT(IBV_QPT_RC),
+	.opcodes = VB_BIT(IBV_WR_SEND) | VB_BIT(IBV_WR_SEND_WITH_INV) | VB_BIT(IBV_WR_RDMA_WRITE) |
+		   VB_BIT(IBV_WR_RDMA_READ) | VB_BIT(IBV_WR_ATOMIC_CMP_AND_SWP) |
+		   VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD),
+	.read_sink_access = IBV_ACCESS_REMOTE_WRITE,
+	.qp_size = sizeof(struct iw_qp),
+	.cm = &iw_cm_driver,
+	.describe = describe,
+	.query_gid = query_gid,
+	.open = open_device,
+	.close = close_device,
+	.exit = exit_process,
+	.forget = forget,
+	.create_qp = create_qp,
+	.destroy_qp = destroy_qp,
+	.moved = iw_qp_moved,
+	.transmit = iw_pace_posted,
+};
