@@ -52,7 +52,8 @@ VB_API int vb_cm_id_create(struct vb_cm_channel *channel, enum rdma_port_space s
 			   enum ibv_qp_type type, struct vb_cm_id **created);
 VB_API int vb_cm_migrate(struct vb_cm_id *id, struct vb_cm_channel *channel);
 /* Ends all that the id does. It is freed once its events are acknowledged. */
-VB_API void vb_cm_id_close(struct vb_cm_id *id);
+void vb_cm_id_close(struct vb_cm_id *id);
+VB_API int vb_cm_id_destroy(struct vb_cm_id *id);
 VB_API void vb_cm_id_free(struct vb_cm_id *id);
 VB_API int vb_cm_set_option(struct vb_cm_id *id, int level, int name, const void *value,
 			    size_t size);

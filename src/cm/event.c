@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cm/id.h"
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/process.h"
@@ -33,6 +34,7 @@ int vb_cm_channel_create(struct vb_cm_channel **created)
 	channel->holders = 1;
 	vb_list_init(&channel->ids);
 	vb_list_append(&channels, &channel->node);
+	vb_hook(born, VB_CM_CHANNEL, channel);
 	*created = channel;
 	return 0;
 }
@@ -43,7 +45,7 @@ static void let_go(struct vb_cm_channel *channel)
 		return;
 	vb_list_remove(&channel->node);
 	vb_event_queue_close(&channel->queue);
-	free(channel);
+	vb_handle_free(channel);
 }
 
 int vb_cm_channel_destroy(struct vb_cm_channel *channel)
@@ -52,6 +54,7 @@ int vb_cm_channel_destroy(struct vb_cm_channel *channel)
 
 	if (error)
 		return error;
+	vb_hook(dying, VB_CM_CHANNEL, channel);
 	vb_list_each(id, &channel->ids, struct vb_cm_id, node) {
 		vb_cm_id_close(id);
 		vb_list_remove(&id->node);
@@ -74,8 +77,10 @@ void vb_cm_leave_channel(struct vb_cm_id *id)
 	if (!vb_listed(&id->node))
 		return;
 	vb_list_remove(&id->node);
-	if (id->synchronous)
+	if (id->synchronous) {
+		vb_hook(dying, VB_CM_CHANNEL, id->rdma.channel);
 		let_go(vb_cm_channel_of(id->rdma.channel));
+	}
 }
 
 static struct vb_event_queue *queue_of(const struct vb_cm_id *id)
@@ -131,6 +136,7 @@ void vb_cm_event_post(struct vb_cm_id *owner, struct vb_cm_event *event)
 	if (!event)
 		return;
 	event->owner = owner;
+	vb_hook(cm_raised, event);
 	owner->unread_count++;
 	vb_list_append(&owner->unread, &event->owned);
 	vb_event_queue_push(queue_of(owner), &event->queued);
@@ -186,7 +192,11 @@ static int take_first(struct vb_cm_channel *channel, struct vb_cm_event **taken)
 	}
 	unqueue(event);
 	event->owner->events_taken++;
+	if (event->rdma.listen_id)
+		vb_hook(born, VB_CM_ID, event->rdma.id);
 	vb_cm_event_act(event);
+	vb_hook(event_taken, VB_CM_EVENT, event->owner);
+	vb_hook(cm_taken, event);
 	*taken = event;
 	return 0;
 }

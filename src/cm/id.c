@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/hooks.h"
 #include "core/log.h"
 
 #define MAX_ACK_TIMEOUT 31
@@ -49,11 +50,13 @@ int vb_cm_id_create(struct vb_cm_channel *channel, enum rdma_port_space space,
 	struct vb_cm_id *id = allocate(space, type);
 
 	error = id ? vb_cm_migrate(id, channel) : -ENOMEM;
-	if (error)
+	if (error) {
 		free(id);
-	else
-		*created = id;
-	return error;
+		return error;
+	}
+	vb_hook(born, VB_CM_ID, id);
+	*created = id;
+	return 0;
 }
 
 int vb_cm_requested(struct vb_cm_id *listener, struct vb_device *device,
@@ -109,12 +112,23 @@ void vb_cm_id_close(struct vb_cm_id *id)
 		vb_cm_event_drop(event);
 }
 
+int vb_cm_id_destroy(struct vb_cm_id *id)
+{
+	int error = vb_cm_check_life(id->life);
+
+	if (error)
+		return error;
+	vb_hook(dying, VB_CM_ID, id);
+	vb_cm_id_close(id);
+	return 0;
+}
+
 void vb_cm_id_free(struct vb_cm_id *id)
 {
 	vb_cm_keep_qp(id, NULL);
 	vb_cm_leave_channel(id);
 	free(id->request_qp);
-	free(id);
+	vb_handle_free(id);
 }
 
 static int set_flag(bool *flag, const void *value, size_t size, bool allowed)

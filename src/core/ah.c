@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/hooks.h"
 #include "core/log.h"
 
 int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *address)
@@ -39,6 +40,7 @@ int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *address, struct vb_
 	ah->ibv = (struct ibv_ah){ pd->ibv.context, &pd->ibv,
 				   vb_object_add(context, &ah->object, VB_AH, discard_ah) };
 	pd->object.users++;
+	vb_object_announce(&ah->object, ah);
 	*created = ah;
 	return 0;
 }
@@ -47,7 +49,7 @@ int vb_ah_destroy(struct vb_ah *ah)
 {
 	vb_object_remove(vb_context_of(ah->ibv.context), &ah->object);
 	vb_pd_of(ah->ibv.pd)->object.users--;
-	free(ah);
+	vb_handle_free(ah);
 	return 0;
 }
 

@@ -7,6 +7,7 @@
 #include <errno.h>
 
 #include "core/ah.h"
+#include "core/hooks.h"
 #include "core/log.h"
 #include "core/process.h"
 #include "core/send.h"
@@ -48,10 +49,10 @@ VB_COLD static bool admit_after_all(struct vb_qp *qp, unsigned int opcode)
 	}
 	/* Polling may have freed slots since the start. */
 	vb_lock();
-	if (builder->first == qp->sq.posted)
+	if (builder->first == qp->sq.posted && !builder->error)
 		builder->end = qp->sq.freed + qp->sq.depth;
 	vb_unlock();
-	if (builder->next == builder->end)
+	if (builder->next == builder->end && !builder->error)
 		note(builder, vb_send_refuse_full(qp));
 	return builder->next != builder->end;
 }
@@ -215,20 +216,26 @@ VB_INLINE int check_batch(const struct vb_qp *qp)
 	return 0;
 }
 
-static int complete(struct ibv_qp_ex *ex)
+VB_INLINE int post_batch(struct vb_qp *qp, bool observed)
 {
-	struct vb_qp *qp = qp_of(ex);
-
-	vb_lock();
 	int error = check_batch(qp);
 
 	while (!error && qp->sq.posted != qp->builder.next) {
 		struct vb_send *send = vb_send_at(qp, qp->sq.posted);
 
-		vb_send_enqueue(qp, send, send->length);
+		vb_send_enqueue(qp, send, send->length, observed);
 	}
 	vb_turn_give(&qp->builder.turn);
-	vb_send_start(qp);
+	if (!observed || !vb_hook_ask(delays_start, qp))
+		vb_send_start(qp);
+	return error;
+}
+
+static int complete(struct ibv_qp_ex *ex)
+{
+	vb_lock();
+	int error = post_batch(qp_of(ex), false);
+
 	vb_unlock();
 	return -error;
 }
@@ -240,13 +247,38 @@ static void abandon(struct ibv_qp_ex *ex)
 	vb_unlock();
 }
 
+/* Observers may refuse the queue pair, which must then not be built on. */
+static void start_observed(struct ibv_qp_ex *ex)
+{
+	struct vb_builder *builder = &qp_of(ex)->builder;
+
+	start(ex);
+	builder->error = VB_DATA_CALL("ibv_wr_start", &ex->qp_base, 0);
+	if (builder->error)
+		builder->end = builder->next;
+}
+
+static int complete_observed(struct ibv_qp_ex *ex)
+{
+	int error = VB_DATA_CALL("ibv_wr_complete", &ex->qp_base, post_batch(qp_of(ex), true));
+
+	/* If the call was refused, the turn is still ours. */
+	if (error) {
+		vb_lock();
+		if (qp_of(ex)->builder.turn.owner == &vb_locker)
+			vb_turn_give(&qp_of(ex)->builder.turn);
+		vb_unlock();
+	}
+	return -error;
+}
+
 void vb_builder_init(struct vb_qp *qp, uint32_t opcodes)
 {
 	struct ibv_qp_ex *ex = &qp->ex;
 
 	qp->builder.opcodes = opcodes;
-	ex->wr_start = start;
-	ex->wr_complete = complete;
+	ex->wr_start = vb_observed() ? start_observed : start;
+	ex->wr_complete = vb_observed() ? complete_observed : complete;
 	ex->wr_abort = abandon;
 	ex->wr_send = build_send;
 	ex->wr_send_imm = build_send_imm;

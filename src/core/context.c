@@ -5,6 +5,7 @@
 
 #include "core/cq.h"
 #include "core/device.h"
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/receive.h"
@@ -30,11 +31,11 @@ static void publish(struct vb_context *context)
 	ibv->async_fd = context->async.fd;
 	ibv->num_comp_vectors = COMPLETION_VECTORS;
 	pthread_mutex_init(&ibv->mutex, NULL);
-	ibv->ops.post_send = vb_post_send;
-	ibv->ops.post_recv = vb_post_recv;
-	ibv->ops.post_srq_recv = vb_post_srq_recv;
-	ibv->ops.poll_cq = vb_poll_cq;
-	ibv->ops.req_notify_cq = vb_req_notify_cq;
+	ibv->ops.post_send = vb_observed() ? vb_post_send_observed : vb_post_send;
+	ibv->ops.post_recv = vb_observed() ? vb_post_recv_observed : vb_post_recv;
+	ibv->ops.post_srq_recv = vb_observed() ? vb_post_srq_recv_observed : vb_post_srq_recv;
+	ibv->ops.poll_cq = vb_observed() ? vb_poll_cq_observed : vb_poll_cq;
+	ibv->ops.req_notify_cq = vb_observed() ? vb_req_notify_cq_observed : vb_req_notify_cq;
 }
 
 static int open_device(struct vb_device *device)
@@ -70,6 +71,7 @@ int vb_context_open(struct vb_device *device, struct vb_context **opened)
 		vb_list_init(&context->objects[kind]);
 	vb_list_append(&device->contexts, &context->node);
 	publish(context);
+	vb_hook(born, VB_CONTEXT, &context->verbs.context);
 	*opened = context;
 	return 0;
 }
@@ -93,13 +95,15 @@ void vb_context_close(struct vb_context *context)
 
 	if (context->lent)
 		return;
+	vb_hook(dying, VB_CONTEXT, &context->verbs.context);
 	for (int kind = 0; kind < VB_OBJECT_KINDS; kind++)
 		vb_list_each(object, &context->objects[kind], struct vb_object, node)
 			object->discard(object);
 	drop_events_of(context, NULL);
 	vb_event_queue_close(&context->async);
 	vb_list_remove(&context->node);
-	free(context);
+	if (!vb_hook_ask(keeps, &context->verbs.context, context))
+		free(context);
 	if (vb_list_empty(&device->contexts))
 		device->driver->close(device);
 	vb_engine_release();
@@ -138,11 +142,19 @@ uint32_t vb_object_add(struct vb_context *context, struct vb_object *object,
 	return ++context->last_handle;
 }
 
+void vb_object_announce(struct vb_object *object, void *handle)
+{
+	object->handle = handle;
+	vb_hook(born, object->kind, handle);
+}
+
 int vb_object_remove(struct vb_context *context, struct vb_object *object)
 {
 	vb_assert_locked();
 	if (object->users)
 		return vb_refuse(EBUSY, "cannot destroy an object with %u users", object->users);
+	if (object->handle)
+		vb_hook(dying, object->kind, object->handle);
 	drop_events_of(context, object);
 	vb_list_remove(&object->node);
 	context->object_count[object->kind]--;
@@ -159,6 +171,7 @@ void vb_async_raise(struct vb_context *context, struct vb_object *object,
 		return;
 	}
 	*queued = (struct async_event){ .object = object, .event = event };
+	vb_hook(async_raised, context, &event);
 	vb_event_queue_push(&context->async, &queued->node);
 }
 
@@ -172,8 +185,10 @@ int vb_async_take(struct vb_context *context, struct ibv_async_event *event)
 		vb_container_of(context->async.events.next, struct async_event, node);
 
 	*event = first->event;
-	if (first->object)
+	if (first->object) {
 		first->object->async_events++;
+		vb_hook(event_taken, VB_ASYNC_EVENT, first->object->handle);
+	}
 	drop_event(context, first);
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/qp.h"
@@ -27,6 +28,7 @@ int vb_channel_create(struct vb_context *context, struct vb_channel **created)
 	channel->ibv.context = &context->verbs.context;
 	channel->ibv.fd = channel->queue.fd;
 	vb_object_add(context, &channel->object, VB_CHANNEL, discard_channel);
+	vb_object_announce(&channel->object, channel);
 	*created = channel;
 	return 0;
 }
@@ -38,7 +40,7 @@ int vb_channel_destroy(struct vb_channel *channel)
 	if (error)
 		return error;
 	vb_event_queue_close(&channel->queue);
-	free(channel);
+	vb_handle_free(channel);
 	return 0;
 }
 
@@ -54,6 +56,7 @@ int vb_channel_take(struct vb_channel *channel, struct vb_cq **cq)
 	if (--first->events_queued)
 		vb_event_queue_push(&channel->queue, &first->event);
 	first->events_taken++;
+	vb_hook(event_taken, VB_CQ_EVENT, first);
 	*cq = first;
 	return 0;
 }
@@ -103,7 +106,7 @@ static void discard_cq(struct vb_object *object)
 	struct vb_cq *cq = vb_container_of(object, struct vb_cq, object);
 
 	vb_cq_destroy(cq);
-	free(cq);
+	vb_handle_free(cq);
 }
 
 static void count_channel_user(struct ibv_comp_channel *channel, int change)
@@ -156,6 +159,7 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *a
 		free(cq);
 		return error;
 	}
+	cq->irregular = vb_observed();
 	cq->ibv.channel = attr->channel;
 	cq->ibv.cq_context = attr->cq_context;
 	cq->ibv.handle = vb_object_add(context, &cq->object, VB_CQ, discard_cq);
@@ -166,6 +170,7 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *a
 	if (cq->parent)
 		cq->parent->object.users++;
 	vb_cq_extend(cq);
+	vb_object_announce(&cq->object, cq);
 	*created = cq;
 	return 0;
 }
@@ -219,7 +224,8 @@ static void fail_users(struct vb_timer *timer)
 	}
 }
 
-bool vb_cq_overflow(struct vb_cq *cq)
+/* Returns whether it has made room. */
+static bool overflow(struct vb_cq *cq)
 {
 	struct vb_context *context = vb_context_of(cq->ibv.context);
 	const struct vb_cqe *lost = vb_cq_next(cq);
@@ -232,11 +238,29 @@ bool vb_cq_overflow(struct vb_cq *cq)
 	vb_timer_start(&cq->overrun_timer, 0, fail_users);
 	if (cq->overrun)
 		return false;
-	cq->overrun = true;
+	cq->overrun = cq->irregular = true;
+	vb_hook(overrun, cq, lost);
 	vb_log_error("%s: CQ overrun: a completion of QP %#x found all %u entries unpolled",
 		     context->device->ibv.name, lost->wc.qp_num, cq->mask);
 	vb_async_raise(
 		context, &cq->object,
 		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR });
 	return false;
+}
+
+void vb_cq_deliver(struct vb_cq *cq, const struct vb_cqe *entry, bool solicited)
+{
+	*vb_cq_next(cq) = *entry;
+	if ((cq->head - cq->tail != cq->mask && !cq->overrun) || overflow(cq))
+		vb_cq_advance(cq, solicited);
+}
+
+void vb_cq_publish_slowly(struct vb_cq *cq, bool solicited)
+{
+	/* A copy, because an observer may deliver others first. */
+	struct vb_cqe entry = *vb_cq_next(cq);
+
+	vb_hook(completed, cq, &entry);
+	if (!vb_hook_ask(delays_completion, cq, &entry, solicited))
+		vb_cq_deliver(cq, &entry, solicited);
 }

@@ -36,6 +36,7 @@ struct vb_cq {
 	uint32_t head, tail;
 	enum vb_arming arming;
 	bool overrun, ignores_overrun, timed;
+	bool irregular; /* overrun, or the process is observed */
 
 	/* For the extended interface: whose batch it is, and the completion that it has reached. */
 	struct vb_turn turn;
@@ -81,9 +82,12 @@ void vb_cq_disown(struct vb_cq *cq);
 /* The program calls these directly, without the lock. */
 int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc);
 int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only);
+int vb_poll_cq_observed(struct ibv_cq *ibv, int most, struct ibv_wc *wc);
+int vb_req_notify_cq_observed(struct ibv_cq *ibv, int solicited_only);
 
-/* Returns whether it has made room. */
-VB_COLD bool vb_cq_overflow(struct vb_cq *cq);
+VB_COLD void vb_cq_publish_slowly(struct vb_cq *cq, bool solicited);
+/* Adds an entry that an observer has held back. */
+void vb_cq_deliver(struct vb_cq *cq, const struct vb_cqe *entry, bool solicited);
 void vb_cq_notify(struct vb_cq *cq);
 
 /* Returns the entry to fill and publish. There is always one spare, even in a full queue. */
@@ -92,15 +96,21 @@ VB_INLINE struct vb_cqe *vb_cq_next(struct vb_cq *cq)
 	return &cq->entries[cq->head & cq->mask];
 }
 
-VB_INLINE void vb_cq_publish(struct vb_cq *cq, bool solicited)
+VB_INLINE void vb_cq_advance(struct vb_cq *cq, bool solicited)
 {
-	if (vb_unlikely(cq->head - cq->tail == cq->mask || cq->overrun) && !vb_cq_overflow(cq))
-		return;
 	if (vb_unlikely(cq->times))
 		cq->times[cq->head & cq->mask] = vb_now();
 	cq->head++;
 	if (vb_unlikely(cq->arming) && (solicited || cq->arming == VB_ARMED))
 		vb_cq_notify(cq);
+}
+
+VB_INLINE void vb_cq_publish(struct vb_cq *cq, bool solicited)
+{
+	if (vb_unlikely(cq->head - cq->tail == cq->mask || cq->irregular))
+		vb_cq_publish_slowly(cq, solicited);
+	else
+		vb_cq_advance(cq, solicited);
 }
 
 VB_INLINE const struct vb_cqe *vb_cq_pop(struct vb_cq *cq)

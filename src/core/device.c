@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/process.h"
@@ -118,6 +119,8 @@ static int discover(void)
 	struct vb_device *devices = calloc(config.device_count, sizeof(*devices));
 	int error = devices ? vb_process_watch() : -ENOMEM;
 
+	if (!error)
+		error = vb_observers_start(&config);
 	if (error) {
 		free(devices);
 		return error;

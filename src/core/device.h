@@ -40,12 +40,18 @@ enum vb_object_kind {
 	VB_TD,
 	VB_PD,
 	VB_OBJECT_KINDS,
+	/* Handles that no context owns. */
+	VB_CONTEXT = VB_OBJECT_KINDS,
+	VB_CM_ID,
+	VB_CM_CHANNEL,
+	VB_HANDLE_KINDS,
 };
 
 /* What all of a context's objects have in common. */
 struct vb_object {
 	struct vb_list node;
 	enum vb_object_kind kind;
+	void *handle;		   /* once observers know of it */
 	unsigned int users;	   /* objects that must be destroyed first */
 	unsigned int async_events; /* taken by the program, which must acknowledge as many */
 	/* Destroys and frees an object that is still there when its context closes. */
@@ -92,6 +98,8 @@ int vb_object_admit(const struct vb_context *context, enum vb_object_kind kind);
 /* Returns the object's handle. */
 uint32_t vb_object_add(struct vb_context *context, struct vb_object *object,
 		       enum vb_object_kind kind, void (*discard)(struct vb_object *object));
+/* Tells observers of an object that is complete, and is the program's. */
+void vb_object_announce(struct vb_object *object, void *handle);
 /* Gives -EBUSY while it has users. Its unread events go with it. */
 int vb_object_remove(struct vb_context *context, struct vb_object *object);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/hooks.h"
 #include "core/log.h"
 #include "util/number.h"
 
@@ -32,7 +33,11 @@ static int create(struct vb_context *context, enum vb_object_kind kind, struct v
 
 int vb_pd_create(struct vb_context *context, struct vb_pd **created)
 {
-	return create(context, VB_PD, created);
+	int error = create(context, VB_PD, created);
+
+	if (!error)
+		vb_object_announce(&(*created)->object, *created);
+	return error;
 }
 
 static void count_uses(const struct vb_pd *parent, int change)
@@ -68,6 +73,7 @@ int vb_parent_domain_create(struct vb_context *context,
 	};
 	pd->protection = vb_pd_of(attr->pd)->protection;
 	count_uses(pd, 1);
+	vb_object_announce(&pd->object, pd);
 	return 0;
 }
 
@@ -79,7 +85,7 @@ int vb_pd_destroy(struct vb_pd *pd)
 		return error;
 	if (pd->protection != pd)
 		count_uses(pd, -1);
-	free(pd);
+	vb_handle_free(pd);
 	return 0;
 }
 
@@ -99,6 +105,7 @@ int vb_td_create(struct vb_context *context, const struct ibv_td_init_attr *attr
 		return -ENOMEM;
 	td->ibv.context = &context->verbs.context;
 	vb_object_add(context, &td->object, VB_TD, discard_td);
+	vb_object_announce(&td->object, td);
 	*created = td;
 	return 0;
 }
@@ -108,7 +115,7 @@ int vb_td_destroy(struct vb_td *td)
 	int error = vb_object_remove(vb_context_of(td->ibv.context), &td->object);
 
 	if (!error)
-		free(td);
+		vb_handle_free(td);
 	return error;
 }
 

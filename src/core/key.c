@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/memory.h"
 #include "core/process.h"
@@ -13,7 +14,7 @@
 #define ROUNDS 4
 
 static struct vb_region *no_slots[1];
-struct vb_key_table vb_keys = { no_slots, 0 };
+struct vb_key_table vb_keys = { no_slots, 0 }, vb_unobserved_keys = { no_slots, 0 };
 
 static uint32_t key_count, draws;
 static uint64_t secret;
@@ -53,6 +54,8 @@ static int grow(void)
 	if (!slots)
 		return -ENOMEM;
 	vb_keys = (struct vb_key_table){ slots, size - 1 };
+	if (!vb_observed())
+		vb_unobserved_keys = vb_keys;
 	for (uint32_t i = 0; i <= old.mask; i++)
 		if (old.slots[i])
 			*slot_of(old.slots[i]->key) = old.slots[i];
@@ -94,6 +97,6 @@ void vb_key_invalidate(uint32_t key)
 void vb_keys_forget(void)
 {
 	vb_process_abandon(vb_keys.slots);
-	vb_keys = (struct vb_key_table){ no_slots, 0 };
+	vb_unobserved_keys = vb_keys = (struct vb_key_table){ no_slots, 0 };
 	key_count = 0;
 }

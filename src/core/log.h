@@ -10,5 +10,7 @@ VB_API VB_COLD VB_PRINTF(2) void vb_log(enum vb_verbosity level, const char *for
 #define vb_log_error(...) vb_log(VB_ERRORS, __VA_ARGS__)
 #define vb_log_debug(...) vb_log(VB_DEBUG, __VA_ARGS__)
 
+VB_API VB_COLD VB_PRINTF(2) void vb_log_refusal(int error, const char *format, ...);
+
 /* Explains at debug level why a call is refused, and gives the negative errno to return. */
-#define vb_refuse(error, ...) (vb_log_debug(__VA_ARGS__), -(error))
+#define vb_refuse(error, ...) (vb_log_refusal(error, __VA_ARGS__), -(error))

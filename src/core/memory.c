@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/hooks.h"
 #include "core/log.h"
 
 #define REMOTE_CHANGE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -73,6 +74,7 @@ int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, u
 		.rkey = mr->region.key,
 	};
 	pd->object.users++;
+	vb_object_announce(&mr->object, mr);
 	*created = mr;
 	return 0;
 }
@@ -89,7 +91,7 @@ int vb_mr_destroy(struct vb_mr *mr)
 	if ((mr->region.access & IBV_ACCESS_REMOTE_WRITE) && device->driver->revoke)
 		device->driver->revoke(device);
 	vb_pd_of(mr->ibv.pd)->object.users--;
-	free(mr);
+	vb_handle_free(mr);
 	return 0;
 }
 
@@ -107,8 +109,8 @@ const char *vb_right_name(unsigned int right)
 	}
 }
 
-enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access,
-				 char cause[VB_CAUSE_MAX])
+static enum vb_denial explain(const struct vb_pd *pd, struct vb_access access,
+			      char cause[VB_CAUSE_MAX])
 {
 	const struct vb_region *region = vb_region_find(access.key);
 	int lead = snprintf(cause, VB_CAUSE_MAX, "%" PRIu64 " bytes at %#" PRIx64 ": %ckey %#x ",
@@ -139,6 +141,29 @@ enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access
 	(void)snprintf(reason, room,
 		       "names memory that was unmapped or protected while registered");
 	return VB_DENIED_UNMAPPED;
+}
+
+enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access,
+				 char cause[VB_CAUSE_MAX])
+{
+	enum vb_denial denial = explain(pd, access, cause);
+
+	vb_hook(denied, &access, (int)denial, cause);
+	return denial;
+}
+
+char *vb_access_resolve_slowly(const struct vb_pd *pd, uint64_t address, uint64_t length,
+			       uint32_t key, unsigned int right)
+{
+	const struct vb_access access = { address, length, key, right };
+	const struct vb_region *region = vb_region_find(key);
+
+	if (!vb_region_allows(region, pd, access))
+		return NULL;
+	char *memory = region->memory + (address - region->iova);
+
+	vb_hook(accessing, &access, memory);
+	return memory;
 }
 
 /* Moves on to the entry that holds the byte at `offset`, and returns how much to take of it. */

@@ -46,6 +46,8 @@ extern struct vb_key_table {
 	struct vb_region **slots;
 	uint32_t mask;
 } vb_keys __attribute__((visibility("hidden")));
+/* The same, but empty in an observed process, so that every access takes the slow way. */
+extern struct vb_key_table vb_unobserved_keys __attribute__((visibility("hidden")));
 
 int vb_key_add(struct vb_region *region);
 void vb_key_remove(const struct vb_region *region);
@@ -56,22 +58,37 @@ VB_API int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t 
 			unsigned int access, struct vb_mr **created);
 VB_API int vb_mr_destroy(struct vb_mr *mr);
 
-VB_INLINE const struct vb_region *vb_region_find(uint32_t key)
+VB_INLINE const struct vb_region *vb_region_in(const struct vb_key_table *table, uint32_t key)
 {
-	const struct vb_region *region = vb_keys.slots[(key >> 8) & vb_keys.mask];
+	const struct vb_region *region = table->slots[(key >> 8) & table->mask];
 
 	return region && region->key == key ? region : NULL;
 }
 
+VB_INLINE const struct vb_region *vb_region_find(uint32_t key)
+{
+	return vb_region_in(&vb_keys, key);
+}
+
+VB_INLINE bool vb_region_allows(const struct vb_region *region, const struct vb_pd *pd,
+				struct vb_access access)
+{
+	return region && region->pd == pd && !(access.right & ~region->access) &&
+	       vb_range_holds(region->iova, region->length, access.address, access.length);
+}
+
+/* Takes the access in pieces, so that callers keep it in registers. */
+VB_COLD char *vb_access_resolve_slowly(const struct vb_pd *pd, uint64_t address, uint64_t length,
+				       uint32_t key, unsigned int right);
+
 /* Returns the memory, or NULL if the access is refused. */
 VB_INLINE char *vb_access_resolve(const struct vb_pd *pd, struct vb_access access)
 {
-	const struct vb_region *region = vb_region_find(access.key);
+	const struct vb_region *region = vb_region_in(&vb_unobserved_keys, access.key);
 
-	if (vb_unlikely(
-		    !region || region->pd != pd || (access.right & ~region->access) ||
-		    !vb_range_holds(region->iova, region->length, access.address, access.length)))
-		return NULL;
+	if (vb_unlikely(!vb_region_allows(region, pd, access)))
+		return vb_access_resolve_slowly(pd, access.address, access.length, access.key,
+						access.right);
 	return region->memory + (access.address - region->iova);
 }
 

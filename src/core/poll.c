@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "core/cq.h"
+#include "core/hooks.h"
 #include "core/log.h"
 #include "core/process.h"
 
@@ -22,37 +23,58 @@ VB_INLINE void take_in(const struct vb_cq *cq, int wanted, bool spinning)
 		vb_progress(VB_PASS_THOROUGH);
 }
 
-int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
+VB_INLINE int poll_cq(struct vb_cq *cq, int most, struct ibv_wc *wc, bool observed)
 {
-	struct vb_cq *cq = vb_cq_of(ibv);
-	int count = 0;
-
-	vb_lock_politely();
 	bool spinning = !may_sleep_unseen(cq);
+	int count = 0;
 
 	take_in(cq, most, spinning);
 	for (; count < most && cq->tail != cq->head; count++)
 		wc[count] = vb_cq_pop(cq)->wc;
+	if (observed && count)
+		vb_hook(polled, cq, wc, count);
 	if (vb_unlikely(cq->overrun) && !count)
 		count = -EOVERFLOW;
 	vb_program_found(count || !spinning);
+	return count;
+}
+
+int vb_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
+{
+	vb_lock_politely();
+	int count = poll_cq(vb_cq_of(ibv), most, wc, false);
+
 	vb_unlock();
 	return count;
 }
 
-int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+int vb_poll_cq_observed(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
-	struct vb_cq *cq = vb_cq_of(ibv);
+	return VB_DATA_CALL("ibv_poll_cq", ibv, poll_cq(vb_cq_of(ibv), most, wc, true));
+}
 
-	if (!ibv->channel)
+static int arm(struct vb_cq *cq, int solicited_only)
+{
+	if (!cq->ibv.channel)
 		return 0;
-	vb_lock();
 	if (cq->arming != VB_ARMED)
 		cq->arming = solicited_only ? VB_ARMED_FOR_SOLICITED : VB_ARMED;
 	if (may_sleep_unseen(cq))
 		vb_program_may_sleep();
+	return 0;
+}
+
+int vb_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+	vb_lock();
+	arm(vb_cq_of(ibv), solicited_only);
 	vb_unlock();
 	return 0;
+}
+
+int vb_req_notify_cq_observed(struct ibv_cq *ibv, int solicited_only)
+{
+	return -VB_DATA_CALL("ibv_req_notify_cq", ibv, arm(vb_cq_of(ibv), solicited_only));
 }
 
 VB_INLINE struct vb_cq *cq_of(struct ibv_cq_ex *ex)
@@ -75,39 +97,67 @@ VB_INLINE int advance(struct vb_cq *cq)
 	return 0;
 }
 
-static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+static int tell_polled(struct vb_cq *cq, int error)
 {
-	struct vb_cq *cq = cq_of(ex);
+	if (!error)
+		vb_hook(polled, cq, &cq->current, 1);
+	return error;
+}
 
+VB_INLINE int start_batch(struct vb_cq *cq, const struct ibv_poll_cq_attr *attr, bool observed)
+{
 	if (vb_unlikely(attr && attr->comp_mask))
 		return EINVAL;
-	vb_lock_politely();
 	vb_turn_await(&cq->turn);
 	bool spinning = !may_sleep_unseen(cq);
 
 	take_in(cq, 1, spinning);
-	int error = advance(cq);
+	int error = observed ? tell_polled(cq, advance(cq)) : advance(cq);
 
 	if (!error)
 		vb_turn_take(&cq->turn);
 	vb_program_found(!error || !spinning);
+	return error;
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	vb_lock_politely();
+	int error = start_batch(cq_of(ex), attr, false);
+
 	vb_unlock();
 	return error;
 }
 
-static int next_poll(struct ibv_cq_ex *ex)
+static int start_poll_observed(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	struct vb_cq *cq = cq_of(ex);
+	return -VB_DATA_CALL("ibv_start_poll", ex, -start_batch(cq_of(ex), attr, true));
+}
 
-	/* A program may spin here, without ever ending its batch. */
-	vb_lock_politely();
+/* A program may spin here, without ever ending its batch. */
+VB_INLINE int continue_batch(struct vb_cq *cq)
+{
 	if (cq->ran_dry)
 		take_in(cq, 1, !may_sleep_unseen(cq));
 	int error = advance(cq);
 
 	cq->ran_dry = error;
+	return error;
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	vb_lock_politely();
+	int error = continue_batch(cq_of(ex));
+
 	vb_unlock();
 	return error;
+}
+
+static int next_poll_observed(struct ibv_cq_ex *ex)
+{
+	return -VB_DATA_CALL("ibv_next_poll", ex,
+			     -tell_polled(cq_of(ex), continue_batch(cq_of(ex))));
 }
 
 static void end_poll(struct ibv_cq_ex *ex)
@@ -149,8 +199,8 @@ void vb_cq_extend(struct vb_cq *cq)
 {
 	struct ibv_cq_ex *ex = &cq->ex;
 
-	ex->start_poll = start_poll;
-	ex->next_poll = next_poll;
+	ex->start_poll = vb_observed() ? start_poll_observed : start_poll;
+	ex->next_poll = vb_observed() ? next_poll_observed : next_poll;
 	ex->end_poll = end_poll;
 	ex->read_opcode = read_opcode;
 	ex->read_vendor_err = read_vendor_err;

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/multicast.h"
@@ -165,7 +166,7 @@ static void discard_qp(struct vb_object *object)
 
 	vb_groups_detach(qp);
 	vb_qp_destroy(qp);
-	free(qp);
+	vb_handle_free(qp);
 }
 
 static struct ibv_qp_cap grant(const struct ibv_qp_init_attr_ex *init)
@@ -211,6 +212,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 	qp->max_message = init->qp_type == IBV_QPT_UD ? vb_mtu_bytes(qp->device->port.active_mtu)
 						      : qp->device->port.max_msg_sz;
 	qp->always_signal = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
+	qp->irregular = vb_observed();
 	qp->attr.cap = grant(init);
 	qp->deaf_to_itself = create_flags_of(init) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
@@ -227,6 +229,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 	qp->ibv.handle = vb_object_add(context, &qp->object, VB_QP, discard_qp);
 	count_uses(qp, 1);
 	init->cap = qp->attr.cap;
+	vb_object_announce(&qp->object, qp);
 	*created = qp;
 	return 0;
 }
@@ -280,6 +283,7 @@ static void reset(struct vb_qp *qp)
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->fault = VB_NO_FAULT;
 	qp->cause[0] = '\0';
+	qp->irregular = vb_observed();
 }
 
 void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state)
@@ -291,6 +295,7 @@ void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state)
 	if (from != state)
 		vb_log_debug("%s: QP %#x goes from %s to %s", qp->device->ibv.name, qp->ibv.qp_num,
 			     vb_qp_state_name(from), vb_qp_state_name(state));
+	vb_hook(moved, qp, from);
 	qp->driver->moved(qp, from);
 
 	if (state == IBV_QPS_RESET) {
@@ -328,6 +333,7 @@ void vb_qp_fail(struct vb_qp *qp, enum ibv_event_type event, const char *format,
 	(void)vsnprintf(qp->cause, sizeof(qp->cause), format, arguments);
 	va_end(arguments);
 	vb_qp_report(qp, event == IBV_EVENT_QP_FATAL ? "failed" : "refused its peer's request");
+	vb_hook(failed, qp, IBV_WC_SUCCESS, NULL);
 	vb_qp_raise(qp, event);
 	vb_qp_move(qp, IBV_QPS_ERR);
 }

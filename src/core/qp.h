@@ -45,6 +45,7 @@ struct vb_qp {
 	uint32_t reads_sent; /* Reads and atomics between sq.done and sent */
 	uint32_t opcodes, max_message;
 	unsigned int always_signal; /* IBV_SEND_SIGNALED or nothing */
+	bool irregular;		    /* a request has failed, or the process is observed */
 	struct vb_builder builder;
 
 	struct vb_work_queue own_rq;

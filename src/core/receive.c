@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/send.h"
@@ -15,8 +16,9 @@ int vb_receive_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32
 				  sizeof(struct vb_receive) + max_sge * sizeof(struct ibv_sge));
 }
 
+/* `observed` is the queue's handle, or NULL for no hooks. */
 VB_INLINE int post_list(struct vb_work_queue *queue, struct ibv_recv_wr *wr,
-			struct ibv_recv_wr **bad)
+			struct ibv_recv_wr **bad, void *observed)
 {
 	for (; wr; wr = wr->next) {
 		if (vb_unlikely((uint32_t)wr->num_sge > queue->max_sge)) {
@@ -35,25 +37,32 @@ VB_INLINE int post_list(struct vb_work_queue *queue, struct ibv_recv_wr *wr,
 
 		receive->wr_id = wr->wr_id;
 		receive->length = vb_sges_copy(receive->sge, wr->sg_list, wr->num_sge);
+		if (observed)
+			vb_hook(receive_posted, observed, queue, receive);
 	}
 	return 0;
 }
 
-int vb_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+VB_INLINE int post_to_qp(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad,
+			 void *observed)
 {
-	struct vb_qp *qp = vb_qp_of(ibv);
-	int error;
-
-	vb_lock();
 	if (vb_unlikely(qp->srq || qp->state == IBV_QPS_RESET)) {
 		*bad = wr;
-		error = vb_refuse(EINVAL, "QP %#x takes no receive: it %s", ibv->qp_num,
-				  qp->srq ? "uses an SRQ" : "is in RESET");
-	} else {
-		error = post_list(&qp->own_rq, wr, bad);
-		if (vb_unlikely(qp->state == IBV_QPS_ERR))
-			vb_receive_flush(qp);
+		return vb_refuse(EINVAL, "QP %#x takes no receive: it %s", qp->ibv.qp_num,
+				 qp->srq ? "uses an SRQ" : "is in RESET");
 	}
+	int error = post_list(&qp->own_rq, wr, bad, observed);
+
+	if (vb_unlikely(qp->state == IBV_QPS_ERR))
+		vb_receive_flush(qp);
+	return error;
+}
+
+int vb_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	vb_lock();
+	int error = post_to_qp(vb_qp_of(ibv), wr, bad, NULL);
+
 	vb_unlock();
 	return -error;
 }
@@ -61,9 +70,28 @@ int vb_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 int vb_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	vb_lock();
-	int error = post_list(&vb_srq_of(ibv)->rq, wr, bad);
+	int error = post_list(&vb_srq_of(ibv)->rq, wr, bad, NULL);
 
 	vb_unlock();
+	return -error;
+}
+
+int vb_post_recv_observed(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int error = VB_DATA_CALL("ibv_post_recv", ibv, post_to_qp(vb_qp_of(ibv), wr, &wr, ibv));
+
+	if (error)
+		*bad = wr;
+	return -error;
+}
+
+int vb_post_srq_recv_observed(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	int error = VB_DATA_CALL("ibv_post_srq_recv", ibv,
+				 post_list(&vb_srq_of(ibv)->rq, wr, &wr, ibv));
+
+	if (error)
+		*bad = wr;
 	return -error;
 }
 
@@ -89,6 +117,7 @@ static void fail(struct vb_qp *qp, enum ibv_wc_status status)
 	(void)snprintf(heading, sizeof(heading), "receive %#" PRIx64 " failed with %s",
 		       qp->receiving->wr_id, vb_status_name(status));
 	vb_qp_report(qp, heading);
+	vb_hook(failed, qp, status, NULL);
 	complete_in_error(qp, status);
 	vb_qp_move(qp, IBV_QPS_ERR);
 }

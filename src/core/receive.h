@@ -40,6 +40,9 @@ const struct vb_receive *vb_srq_take(struct vb_srq *srq, struct vb_receive *copy
 /* The program calls these directly, without the lock. */
 int vb_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 int vb_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int vb_post_recv_observed(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int vb_post_srq_recv_observed(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
+			      struct ibv_recv_wr **bad);
 
 int vb_receive_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
 			  uint32_t max_sge);

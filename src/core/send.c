@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "core/ah.h"
+#include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/responder.h"
@@ -54,13 +55,29 @@ void vb_send_report(struct vb_qp *qp, const struct vb_send *send, enum ibv_wc_st
 	vb_cq_publish(qp->send_cq, status != IBV_WC_SUCCESS);
 }
 
+static void complete_in_error(struct vb_qp *qp, enum ibv_wc_status status)
+{
+	const struct vb_send *oldest = vb_send_at(qp, qp->sq.done);
+
+	vb_hook(send_done, qp, oldest, status);
+	qp->sq.done++;
+	vb_send_report(qp, oldest, status);
+}
+
+void vb_send_complete_slowly(struct vb_qp *qp, const struct vb_send *oldest)
+{
+	vb_hook(send_done, qp, oldest, IBV_WC_SUCCESS);
+	vb_send_succeed(qp, oldest);
+	vb_send_settle(qp);
+}
+
 void vb_send_flush(struct vb_qp *qp)
 {
 	if (qp->sq.done != qp->sq.posted)
 		vb_log_debug("%s: QP %#x flushes %u sends", qp->device->ibv.name, qp->ibv.qp_num,
 			     qp->sq.posted - qp->sq.done);
 	while (qp->sq.done != qp->sq.posted)
-		vb_send_report(qp, vb_send_at(qp, qp->sq.done++), IBV_WC_WR_FLUSH_ERR);
+		complete_in_error(qp, IBV_WC_WR_FLUSH_ERR);
 	qp->sent = qp->sq.done;
 	qp->reads_sent = 0;
 }
@@ -94,8 +111,8 @@ void vb_send_settle(struct vb_qp *qp)
 		       operations[oldest->opcode].name, oldest->wr_id,
 		       vb_status_name(oldest->status));
 	vb_qp_report(qp, heading);
-	qp->sq.done++;
-	vb_send_report(qp, oldest, oldest->status);
+	vb_hook(failed, qp, oldest->status, oldest);
+	complete_in_error(qp, oldest->status);
 	vb_qp_move(qp, qp->ibv.qp_type == IBV_QPT_RC ? IBV_QPS_ERR : IBV_QPS_SQE);
 }
 
@@ -118,6 +135,7 @@ void vb_send_fail(struct vb_qp *qp, struct vb_send *send, enum ibv_wc_status sta
 	(void)vsnprintf(qp->cause, sizeof(qp->cause), format, arguments);
 	va_end(arguments);
 	send->status = (uint8_t)status;
+	qp->irregular = true;
 	vb_send_settle(qp);
 }
 
@@ -276,7 +294,7 @@ VB_COLD static int explain_refusal(const struct vb_qp *qp, const struct ibv_send
 	return vb_refuse(EINVAL, "QP %#x does not take opcode %d", qp->ibv.qp_num, wr->opcode);
 }
 
-VB_INLINE int post_one(struct vb_qp *qp, const struct ibv_send_wr *wr)
+VB_INLINE int post_one(struct vb_qp *qp, const struct ibv_send_wr *wr, bool observed)
 {
 	if (vb_unlikely(qp->state < IBV_QPS_RTS || qp->sq.posted - qp->sq.freed == qp->sq.depth ||
 			(uint32_t)wr->num_sge > qp->sq.max_sge || (uint32_t)wr->opcode >= 32 ||
@@ -299,7 +317,7 @@ VB_INLINE int post_one(struct vb_qp *qp, const struct ibv_send_wr *wr)
 	}
 	if (vb_unlikely(error))
 		return error;
-	vb_send_enqueue(qp, send, length);
+	vb_send_enqueue(qp, send, length, observed);
 	return 0;
 }
 
@@ -311,7 +329,7 @@ int vb_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr 
 	vb_lock();
 	vb_turn_await(&qp->builder.turn);
 	for (; wr; wr = wr->next) {
-		error = post_one(qp, wr);
+		error = post_one(qp, wr, false);
 		if (vb_unlikely(error)) {
 			*bad = wr;
 			break;
@@ -319,5 +337,27 @@ int vb_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr 
 	}
 	vb_send_start(qp);
 	vb_unlock();
+	return -error;
+}
+
+/* Leaves `wr` at the request that it refuses. */
+static int post_and_tell(struct vb_qp *qp, struct ibv_send_wr **wr)
+{
+	int error = 0;
+
+	vb_turn_await(&qp->builder.turn);
+	while (*wr && !(error = vb_hook_ask(posting, qp, *wr) ?: post_one(qp, *wr, true)))
+		*wr = (*wr)->next;
+	if (!vb_hook_ask(delays_start, qp))
+		vb_send_start(qp);
+	return error;
+}
+
+int vb_post_send_observed(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	int error = VB_DATA_CALL("ibv_post_send", ibv, post_and_tell(vb_qp_of(ibv), &wr));
+
+	if (error)
+		*bad = wr;
 	return -error;
 }

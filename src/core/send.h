@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "core/hooks.h"
 #include "core/qp.h"
 
 #define VB_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
@@ -39,6 +40,7 @@ struct vb_send {
 
 /* The program calls this directly, without the lock. */
 int vb_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int vb_post_send_observed(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 
 VB_INLINE struct vb_send *vb_send_at(const struct vb_qp *qp, uint32_t index)
 {
@@ -92,16 +94,23 @@ VB_INLINE struct vb_send *vb_send_oldest(const struct vb_qp *qp)
 
 void vb_send_report(struct vb_qp *qp, const struct vb_send *send, enum ibv_wc_status status);
 VB_COLD void vb_send_settle(struct vb_qp *qp);
+VB_COLD void vb_send_complete_slowly(struct vb_qp *qp, const struct vb_send *oldest);
 
-/* Completes the oldest request. If the next has failed, the queue pair now goes into error. */
-VB_INLINE void vb_send_complete(struct vb_qp *qp, const struct vb_send *oldest)
+VB_INLINE void vb_send_succeed(struct vb_qp *qp, const struct vb_send *oldest)
 {
 	qp->reads_sent -= vb_send_fetches(oldest);
 	qp->sq.done++;
 	if (oldest->flags & IBV_SEND_SIGNALED)
 		vb_send_report(qp, oldest, IBV_WC_SUCCESS);
-	if (vb_unlikely(qp->cause[0] || qp->state != IBV_QPS_RTS))
-		vb_send_settle(qp);
+}
+
+/* Completes the oldest request. If the next has failed, the queue pair now goes into error. */
+VB_INLINE void vb_send_complete(struct vb_qp *qp, const struct vb_send *oldest)
+{
+	if (vb_unlikely(qp->irregular || qp->state != IBV_QPS_RTS))
+		vb_send_complete_slowly(qp, oldest);
+	else
+		vb_send_succeed(qp, oldest);
 }
 
 /* Fails a request. That takes effect, and is reported, once those before it have completed. */
@@ -168,9 +177,15 @@ VB_INLINE void vb_send_address(const struct vb_qp *qp, struct vb_send *send,
 
 void vb_send_examine(struct vb_qp *qp, struct vb_send *send, uint64_t length);
 
-VB_INLINE void vb_send_enqueue(struct vb_qp *qp, struct vb_send *send, uint64_t length)
+VB_INLINE void vb_send_enqueue(struct vb_qp *qp, struct vb_send *send, uint64_t length,
+			       bool observed)
 {
 	qp->sq.posted++;
+	if (observed) {
+		vb_hook(send_posted, qp, send);
+		if (qp->sq.done == qp->sq.posted)
+			return;
+	}
 	if (vb_unlikely(length > qp->max_message || send->opcode > IBV_WR_RDMA_READ))
 		vb_send_examine(qp, send, length);
 }

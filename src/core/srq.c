@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/hooks.h"
 #include "core/log.h"
 #include "core/receive.h"
 
@@ -11,7 +12,7 @@ static void discard_srq(struct vb_object *object)
 	struct vb_srq *srq = vb_container_of(object, struct vb_srq, object);
 
 	vb_srq_destroy(srq);
-	free(srq);
+	vb_handle_free(srq);
 }
 
 int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_srq **created)
@@ -43,6 +44,7 @@ int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_sr
 	srq->pd = pd->protection;
 	pd->object.users++;
 	attr->max_sge = srq->rq.max_sge;
+	vb_object_announce(&srq->object, srq);
 	*created = srq;
 	return 0;
 }

@@ -6,7 +6,7 @@
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct vb_ah *ah = NULL;
-	int error = VB_IN_CONTEXT(pd->context, vb_ah_create(vb_pd_of(pd), attr, &ah));
+	int error = VB_ON(pd, vb_ah_create(vb_pd_of(pd), attr, &ah));
 
 	return vb_as_null(error, ah);
 }
@@ -31,5 +31,5 @@ struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struc
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return vb_as_errno(VB_IN_CONTEXT(ah->context, vb_ah_destroy(vb_ah_of(ah))));
+	return vb_as_errno(VB_ON(ah, vb_ah_destroy(vb_ah_of(ah))));
 }

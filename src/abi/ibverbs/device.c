@@ -25,6 +25,10 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct vb_device *devices;
 	int count = VB_LOCKED(vb_devices(&devices));
+
+	/* Observers start with the first list. */
+	if (count >= 0)
+		count = VB_VERB(__func__, NULL, count);
 	struct ibv_device **list = count < 0 ? NULL : calloc((size_t)count + 1, sizeof(void *));
 
 	for (int i = 0; list && i < count; i++)
@@ -57,8 +61,8 @@ int ibv_get_device_index(struct ibv_device *device)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	*device_attr = device_of(context)->attr;
-	return 0;
+	return vb_as_errno(
+		VB_VERB(__func__, context, (*device_attr = device_of(context)->attr, 0)));
 }
 
 static int query_device_ex(struct ibv_context *context,
@@ -76,8 +80,8 @@ static int query_device_ex(struct ibv_context *context,
 
 	if ((input && input->comp_mask) || size < sizeof(*plain))
 		return vb_as_errno(-EINVAL);
-	copy_out(attr, size, &all, sizeof(all));
-	return 0;
+	return vb_as_errno(
+		VB_VERB("ibv_query_device", context, (copy_out(attr, size, &all, sizeof(all)), 0)));
 }
 
 /* As from a card, all of the clock's ticks are in tv_nsec. */
@@ -95,8 +99,9 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 {
 	if (port != VB_PORT)
 		return vb_as_errno(-EINVAL);
-	copy_out(attr, size, &device_of(context)->port, sizeof(*attr));
-	return 0;
+	return vb_as_errno(
+		VB_VERB("ibv_query_port", context,
+			(copy_out(attr, size, &device_of(context)->port, sizeof(*attr)), 0)));
 }
 
 /* Programs that call this by name have the structure as it was before port_cap_flags2. */
@@ -112,7 +117,8 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
 {
 	if (flags || entry_size < sizeof(*entry))
 		return vb_as_errno(-EINVAL);
-	return vb_as_errno(VB_LOCKED(vb_query_gid(device_of(context), port_num, gid_index, entry)));
+	return vb_as_errno(VB_VERB("ibv_query_gid", context,
+				   vb_query_gid(device_of(context), port_num, gid_index, entry)));
 }
 
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
@@ -183,7 +189,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct vb_context *context;
 
-	if (vb_as_errno(VB_LOCKED(vb_context_open(vb_device_of(device), &context))))
+	if (vb_as_errno(VB_VERB(__func__, NULL, vb_context_open(vb_device_of(device), &context))))
 		return NULL;
 	struct verbs_context *verbs = &context->verbs;
 
@@ -214,7 +220,7 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
-		VB_ACKNOWLEDGE(event->element.cq, async_events_completed, 1);
+		VB_ACKNOWLEDGE(VB_ASYNC_EVENT, event->element.cq, async_events_completed, 1);
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
@@ -222,10 +228,10 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		VB_ACKNOWLEDGE(event->element.qp, events_completed, 1);
+		VB_ACKNOWLEDGE(VB_ASYNC_EVENT, event->element.qp, events_completed, 1);
 		break;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		VB_ACKNOWLEDGE(event->element.srq, events_completed, 1);
+		VB_ACKNOWLEDGE(VB_ASYNC_EVENT, event->element.srq, events_completed, 1);
 		break;
 	default:
 		break;

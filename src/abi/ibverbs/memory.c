@@ -10,8 +10,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 				unsigned int access)
 {
 	struct vb_mr *mr = NULL;
-	int error = VB_IN_CONTEXT(pd->context,
-				  vb_mr_create(vb_pd_of(pd), addr, length, iova, access, &mr));
+	int error = VB_NAMED("ibv_reg_mr", pd, pd->context,
+			     vb_mr_create(vb_pd_of(pd), addr, length, iova, access, &mr));
 
 	return vb_as_null(error, mr);
 }
@@ -29,6 +29,5 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return vb_as_errno(
-		VB_IN_CONTEXT(mr->context, vb_mr_destroy(vb_container_of(mr, struct vb_mr, ibv))));
+	return vb_as_errno(VB_ON(mr, vb_mr_destroy(vb_container_of(mr, struct vb_mr, ibv))));
 }

@@ -5,11 +5,15 @@
 #include "core/device.h"
 
 /* Evaluates `call` under the lock, unless the context was only inherited through fork. */
-#define VB_IN_CONTEXT(context, call) VB_LOCKED(vb_context_of(context)->inherited ? -EIO : (call))
+#define VB_NAMED(name, handle, context, call)                                                      \
+	VB_VERB(name, handle, vb_context_of(context)->inherited ? -EIO : (call))
+#define VB_IN_CONTEXT(context, call) VB_NAMED(__func__, context, context, call)
+#define VB_ON(object, call) VB_NAMED(__func__, object, (object)->context, call)
 
 /* Each CQ, QP and SRQ has a mutex, a condition and counts of acknowledged events. */
-#define VB_ACKNOWLEDGE(object, counter, count)                                                     \
+#define VB_ACKNOWLEDGE(kind, object, counter, count)                                               \
 	do {                                                                                       \
+		VB_TELL_ACKNOWLEDGED(kind, object, count);                                         \
 		pthread_mutex_lock(&(object)->mutex);                                              \
 		(object)->counter += (count);                                                      \
 		pthread_cond_broadcast(&(object)->cond);                                           \

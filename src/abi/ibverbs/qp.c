@@ -10,7 +10,8 @@
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
 	struct vb_qp *qp = NULL;
-	int error = VB_IN_CONTEXT(context, vb_qp_create(vb_context_of(context), init, &qp));
+	int error = VB_NAMED("ibv_create_qp", context, context,
+			     vb_qp_create(vb_context_of(context), init, &qp));
 
 	return vb_as_null(error, qp);
 }
@@ -36,13 +37,13 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	return vb_as_errno(VB_IN_CONTEXT(qp->context, vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
+	return vb_as_errno(VB_ON(qp, vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
 }
 
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 		 struct ibv_qp_init_attr *init_attr)
 {
-	return vb_as_errno(VB_IN_CONTEXT(qp->context, vb_qp_query(vb_qp_of(qp), attr, init_attr)));
+	return vb_as_errno(VB_ON(qp, vb_qp_query(vb_qp_of(qp), attr, init_attr)));
 }
 
 /* Only the end of a Write is ordered, not each byte of a message. */
@@ -54,23 +55,23 @@ int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	struct vb_qp *own = vb_qp_of(qp);
-	int error = VB_IN_CONTEXT(qp->context, vb_qp_destroy(own));
+	int error = VB_ON(qp, vb_qp_destroy(own));
 
 	if (error)
 		return vb_as_errno(error);
 	VB_AWAIT_ACKNOWLEDGED(qp, events_completed, own->object.async_events);
-	free(own);
+	vb_handle_free(own);
 	return 0;
 }
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return vb_as_errno(VB_IN_CONTEXT(qp->context, vb_group_attach(vb_qp_of(qp), gid, lid)));
+	return vb_as_errno(VB_ON(qp, vb_group_attach(vb_qp_of(qp), gid, lid)));
 }
 
 int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return vb_as_errno(VB_IN_CONTEXT(qp->context, vb_group_detach(vb_qp_of(qp), gid, lid)));
+	return vb_as_errno(VB_ON(qp, vb_group_detach(vb_qp_of(qp), gid, lid)));
 }
 
 void vb_offer_qp_verbs(struct verbs_context *verbs)

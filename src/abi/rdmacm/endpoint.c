@@ -69,7 +69,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 
 int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
-	if (VB_ON_ID(id, id->verbs && !id->qp ? 0 : -EINVAL))
+	if (VB_ON_ID_AS("rdma_create_qp", id, id->verbs && !id->qp ? 0 : -EINVAL))
 		return -1;
 	if (!(qp_init_attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !qp_init_attr->pd)
 		qp_init_attr->pd = id->pd;
@@ -103,8 +103,9 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 
 void rdma_destroy_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp *qp = id->qp;
+	struct ibv_qp *qp = NULL;
 
+	VB_VERB(__func__, id, (qp = id->qp, 0));
 	/* The library clears the id's pointer under its lock, unless the program put it there. */
 	if (!qp || ibv_destroy_qp(qp))
 		return;

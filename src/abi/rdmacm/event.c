@@ -6,7 +6,7 @@
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	struct vb_cm_channel *channel = NULL;
-	int error = vb_open_devices() ?: VB_LOCKED(vb_cm_channel_create(&channel));
+	int error = vb_open_devices() ?: VB_VERB(__func__, NULL, vb_cm_channel_create(&channel));
 
 	return vb_as_null(error, channel);
 }
@@ -14,7 +14,8 @@ struct rdma_event_channel *rdma_create_event_channel(void)
 void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	if (channel)
-		vb_as_errno(VB_LOCKED(vb_cm_channel_destroy(vb_cm_channel_of(channel))));
+		vb_as_errno(VB_VERB(__func__, channel,
+				    vb_cm_channel_destroy(vb_cm_channel_of(channel))));
 }
 
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
@@ -23,7 +24,8 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 
 	if (!channel || !event)
 		return vb_as_minus_one(-EINVAL);
-	if (vb_as_errno(VB_LOCKED(vb_cm_event_take(vb_cm_channel_of(channel), &taken))))
+	if (vb_as_errno(VB_VERB(__func__, channel,
+				vb_cm_event_take(vb_cm_channel_of(channel), &taken))))
 		return -1;
 	*event = &taken->rdma;
 	return 0;
@@ -37,7 +39,7 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 	struct vb_cm_id *owner = own->owner;
 
 	free(own);
-	VB_ACKNOWLEDGE(owner, events_acknowledged, 1);
+	VB_ACKNOWLEDGE(VB_CM_EVENT, owner, events_acknowledged, 1);
 	return 0;
 }
 

@@ -12,7 +12,8 @@ int vb_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, voi
 	if (!error && !channel)
 		error = vb_open_devices();
 	if (!error)
-		error = VB_LOCKED(vb_cm_id_create(vb_cm_channel_of(channel), space, type, &own));
+		error = VB_VERB("rdma_create_id", channel,
+				vb_cm_id_create(vb_cm_channel_of(channel), space, type, &own));
 	if (error)
 		return vb_as_minus_one(error);
 	own->rdma.context = context;
@@ -46,7 +47,7 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 {
 	struct vb_cm_id *own = vb_cm_id_of(id);
 
-	if (vb_as_errno(VB_LOCKED(vb_cm_check_life(own->life) ?: (vb_cm_id_close(own), 0))))
+	if (vb_as_errno(VB_VERB(__func__, id, vb_cm_id_destroy(own))))
 		return -1;
 	acknowledge_last(id);
 	await_acknowledged(own, own->events_taken);

@@ -6,7 +6,9 @@
 
 /* Evaluates `call` under the lock, unless the id is inherited or closed. Fails as librdmacm does.
  */
-#define VB_ON_ID(id, call) vb_as_minus_one(VB_LOCKED(vb_cm_check_id(vb_cm_id_of(id)) ?: (call)))
+#define VB_ON_ID(id, call) VB_ON_ID_AS(__func__, id, call)
+#define VB_ON_ID_AS(name, id, call)                                                                \
+	vb_as_minus_one(VB_VERB(name, id, vb_cm_check_id(vb_cm_id_of(id)) ?: (call)))
 
 /* Has the connection manager's contexts opened, if they are not yet. */
 int vb_open_devices(void);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/hooks.h"
 #include "core/log.h"
 #include "core/process.h"
 #include "drivers/shm/cm.h"
@@ -126,8 +127,8 @@ static int join(struct shm_node *node, const char *fabric)
 	node->status = vb_segment_map(node->status_fd, sizeof(*node->status), true);
 	if (!node->status)
 		return -errno;
-	/* Valgrind would not see what another process writes. */
-	if (VB_PROCESS_WRITE_IS_ORDERED && !vb_under_valgrind())
+	/* Neither valgrind nor an observer would see what another process writes. */
+	if (VB_PROCESS_WRITE_IS_ORDERED && !vb_under_valgrind() && !vb_observed())
 		node->landmark = vb_segment_map_landmark();
 	node->pid_namespace = node->landmark ? vb_pid_namespace() : 0;
 	return claim_number(node);
