@@ -9,7 +9,7 @@ VB_COLD void vb_responder_first_heard(struct vb_qp *qp);
 /* Whether the state lets a request in. Call it for a request that is otherwise acceptable. */
 VB_INLINE bool vb_responder_admits(struct vb_qp *qp)
 {
-	if (vb_unlikely(qp->state == IBV_QPS_RTR))
+	if (vb_unlikely(!qp->heard_in_rtr && qp->state == IBV_QPS_RTR))
 		vb_responder_first_heard(qp);
 	return qp->state >= IBV_QPS_RTR && qp->state < IBV_QPS_ERR;
 }

@@ -242,9 +242,10 @@ bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *fr
 		return false;
 	struct shm_qp *qp = shm_qp_addressed(link, frame);
 
-	if (vb_unlikely(!qp || !qp->rx.synced || qp->rx.offset || qp->core.state != IBV_QPS_RTS ||
+	if (vb_unlikely(!qp || !qp->rx.synced || qp->rx.offset || 
 			vb_responder_next_reply(&qp->core)))
 		return false;
+	vb_responder_admits(&qp->core);
 	*verdict = verdict_on(
 		qp, take_bytes(qp, frame, (struct piece){ frame->bytes, 0, frame->length, true }));
 	return true;
