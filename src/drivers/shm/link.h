@@ -134,7 +134,8 @@ struct shm_room {
 /* Small enough that the two cores' copies overlap, large enough that they run at full speed. */
 #define SHM_CHUNK (32U << 10)
 #define SHM_STREAM_DEPTH 16
-#define SHM_PREFETCH_AHEAD 32
+#define SHM_PREFETCH_NEAR 8
+#define SHM_PREFETCH_FAR 32
 
 VB_INLINE struct shm_room shm_link_reserve(struct shm_link *link, uint32_t length, uint32_t offset)
 {
@@ -160,6 +161,11 @@ VB_INLINE struct shm_room shm_link_reserve(struct shm_link *link, uint32_t lengt
 	return (struct shm_room){ frame, link->out->data + start % SHM_DATA_SIZE, size, end, true };
 }
 
+VB_INLINE void shm_link_prefetch(const struct shm_link *link, uint32_t ahead)
+{
+	vb_prefetch_to_write(&link->out->frames[(link->produced + ahead) % SHM_SLOTS]);
+}
+
 /*
  * Returns the flag for the next frame, if it is part of a stream rather than of a conversation.
  * A stream stays one when its window drains, unless what follows is short.
@@ -174,8 +180,14 @@ VB_INLINE uint8_t shm_link_stream(struct shm_link *link)
 	}
 	if (!link->streaming)
 		return 0;
-	/* The consumer has had this line since it read it, a lap ago. */
-	vb_prefetch_to_write(&link->out->frames[(link->produced + SHM_PREFETCH_AHEAD) % SHM_SLOTS]);
+	/*
+	 * Stores drain in order, so misses must overlap. The consumer has had the far line since
+	 * the last lap, and its processor keeps fetching the near ones back ahead of time.
+	 */
+	shm_link_prefetch(link, SHM_PREFETCH_FAR);
+	if (link->produced % (SHM_PREFETCH_NEAR / 2) == 0 || link->produced == link->receipted)
+		for (uint32_t ahead = 1; ahead <= SHM_PREFETCH_NEAR; ahead++)
+			shm_link_prefetch(link, ahead);
 	return SHM_STREAMING;
 }
 
