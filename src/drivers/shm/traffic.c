@@ -13,6 +13,7 @@
 #define BYTES_PER_BATCH (256U << 10)
 #define FRAMES_PER_TURN 8
 #define IDLE_PASSES_PER_CLOCK 16
+#define PATIENT_PASSES_PER_CLOCK 64
 /* Longer than the pauses that interrupts make in a peer that is polling. */
 #define PATIENCE (20 * VB_MICROSECOND)
 #define STREAM_LAG (VB_MICROSECOND / 2)
@@ -90,7 +91,8 @@ VB_INLINE bool take_receipt(struct shm_link *link, uint32_t receipt)
 		link->refusals_seen = receipt >> SHM_CONSUMED_BITS;
 		take_verdicts(link, end);
 	}
-	link->data_receipted = link->data_ends[(end - 1) % SHM_SLOTS];
+	link->data_receipted = end == link->produced ? link->data_produced
+						     : link->data_ends[(end - 1) % SHM_SLOTS];
 	link->congested = false;
 	retire_before(link, end);
 	return true;
@@ -298,8 +300,10 @@ static void nudge_if_stuck(struct shm_link *link)
 /* Looking at the receipt takes its line from the peer, and so delays the very answer we await. */
 static bool receipt_can_wait(struct shm_link *link, enum vb_pass pass, bool heard)
 {
+	/* So does reading the clock, except just after the post. That once catches a slow poller.
+	 */
 	if (!heard && pass == VB_PASS_PATIENT &&
-	    (link->idle_passes++ % (IDLE_PASSES_PER_CLOCK / 2) || vb_now() < link->receipt_due))
+	    (link->idle_passes++ % PATIENT_PASSES_PER_CLOCK || vb_now() < link->receipt_due))
 		return true;
 	if (heard || pass == VB_PASS_PATIENT)
 		vb_bet_settle(&link->answer_brings_receipt, heard);
