@@ -91,13 +91,15 @@ static void end_favour(void)
 
 void vb_lock_ordinarily(bool politely)
 {
+	/* Set early and cleared late, so that a signal handler never waits for its own thread. */
+	vb_locker.holds = true;
+	atomic_signal_fence(memory_order_seq_cst);
 	if (politely)
 		give_way();
 	if (!take())
 		wait_and_take();
 	if (tsan_acquire)
 		tsan_acquire(&vb_process_lock);
-	vb_locker.holds = true;
 	end_favour();
 	favour.turns = favour.last == &vb_locker ? favour.turns + 1 : 0;
 	favour.last = &vb_locker;
@@ -108,10 +110,11 @@ void vb_unlock_ordinarily(void)
 	if (favour.turns == TURNS_TO_FAVOUR && favour.allowed &&
 	    !pthread_setspecific(favour.on_exit, &vb_locker))
 		atomic_store_explicit(&vb_process_lock.favourite, &vb_locker, memory_order_relaxed);
-	vb_locker.holds = false;
 	if (tsan_release)
 		tsan_release(&vb_process_lock);
 	atomic_store_explicit(&vb_process_lock.taken, false, memory_order_release);
+	atomic_signal_fence(memory_order_seq_cst);
+	vb_locker.holds = false;
 }
 
 /* Nobody may look at a thread's vb_locker once the thread is gone. */
