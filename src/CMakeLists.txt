@@ -63,6 +63,8 @@ add_drop_in(rdmacm vb_ibverbs)
 file(GLOB sources CONFIGURE_DEPENDS abi/shim/*.c)
 add_runtime_library(vb_shim libverbena-shim.so ${sources})
 target_link_libraries(vb_shim PRIVATE vb_library)
+# Its aliases are made in assembly, which must stay beside what they name.
+set_target_properties(vb_shim PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 add_preload_name(vb_shim)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c config/*.c)

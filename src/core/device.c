@@ -13,7 +13,7 @@
 #define GUID_BASE UINT64_C(0x0276626e61000000) /* locally administered: 02, then "vbna" */
 
 static struct vb_config config;
-static struct vb_device *all_devices;
+static struct vb_device *_Atomic all_devices;
 
 static const struct ibv_device_attr default_attr = {
 	.fw_ver = "1.0.0",
@@ -138,6 +138,11 @@ int vb_devices(struct vb_device **devices)
 
 	*devices = all_devices;
 	return error ? error : (int)config.device_count;
+}
+
+bool vb_devices_are_known(void)
+{
+	return all_devices;
 }
 
 const struct vb_config *vb_process_config(void)

@@ -83,6 +83,8 @@ static inline struct vb_context *vb_context_of(struct ibv_context *context)
 
 /* Returns how many there are, or a negative errno. They last as long as the process. */
 VB_API int vb_devices(struct vb_device **devices);
+/* Needs no lock. */
+bool vb_devices_are_known(void);
 const struct vb_config *vb_process_config(void);
 /* The low byte is left free for aliases. */
 uint64_t vb_device_guid(enum vb_device_kind kind, unsigned int index);

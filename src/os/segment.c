@@ -33,6 +33,18 @@ static void *map(void *where, size_t size, int protection, int flags, int fd)
 	return memory;
 }
 
+int vb_segment_of_text(const char *text, size_t size, bool close_on_exec)
+{
+	int fd =
+		memfd_create("verbena-text", MFD_ALLOW_SEALING | (close_on_exec ? MFD_CLOEXEC : 0));
+
+	if (fd < 0 || (pwrite(fd, text, size, 0) == (ssize_t)size &&
+		       !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)))
+		return fd;
+	close(fd);
+	return -1;
+}
+
 void *vb_segment_map(int fd, size_t size, bool writable)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
