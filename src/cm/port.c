@@ -78,13 +78,21 @@ static bool covers(const struct vb_cm_id *id, const union vb_address *address)
 	       (own->any.sa_family == AF_INET6 && !id->ipv6_only);
 }
 
-static bool clashes(const struct vb_cm_id *id)
+/* As in Linux, a clash in which either side has a wildcard gives its own error. */
+static int check_clash(const struct vb_cm_id *id)
 {
 	for (struct vb_cm_id *other = first_at(place(id));
 	     other && !(other->shares_port && id->shares_port); other = next_beside(other))
 		if (covers(id, vb_cm_local(other)) || covers(other, vb_cm_local(id)))
-			return true;
-	return false;
+			return vb_address_is_wildcard(vb_cm_local(other)) ? -EADDRNOTAVAIL
+									  : -EADDRINUSE;
+	return 0;
+}
+
+static int as_in_linux(const struct vb_cm_id *id, int error)
+{
+	return error == -EADDRINUSE && vb_address_is_wildcard(vb_cm_local(id)) ? -EADDRNOTAVAIL
+									       : error;
 }
 
 struct vb_cm_id *vb_cm_find_listener(enum rdma_port_space space, const union vb_address *local)
@@ -154,9 +162,10 @@ static int bind_with(struct vb_cm_id *id, const struct vb_cm_driver *driver, boo
 static int take(struct vb_cm_id *id, bool ephemeral)
 {
 	struct vb_device *devices = id->device;
-	int count = devices ? 1 : vb_devices(&devices), error = 0;
+	int count = devices ? 1 : vb_devices(&devices);
+	int error = ephemeral ? 0 : check_clash(id);
 
-	if (ephemeral ? first_at(place(id)) != NULL : clashes(id))
+	if (ephemeral && first_at(place(id)))
 		return -EADDRINUSE;
 	for (int i = 0; i < count && !error; i++)
 		if (vb_cm_device_suits(&devices[i], id) &&
@@ -179,7 +188,7 @@ int vb_cm_port_take(struct vb_cm_id *id)
 
 	id->shares_port = id->reuse_address;
 	if (vb_address_port(&local))
-		return take(id, false);
+		return as_in_linux(id, take(id, false));
 	if (!last_ephemeral)
 		last_ephemeral = (uint32_t)vb_random();
 	for (unsigned int tried = 0; tried < EPHEMERAL_PORTS; tried++) {
@@ -187,7 +196,7 @@ int vb_cm_port_take(struct vb_cm_id *id)
 		vb_cm_set_local(id, &local);
 		int error = take(id, true);
 
-		if (error != -EADDRINUSE)
+		if (error != -EADDRINUSE && error != -EADDRNOTAVAIL)
 			return error;
 	}
 	return vb_refuse(EADDRNOTAVAIL, "all %u ephemeral ports are in use", EPHEMERAL_PORTS);
@@ -198,11 +207,11 @@ static int stop_sharing(struct vb_cm_id *id)
 {
 	RB_REMOVE(port_tree, &ports, id);
 	id->shares_port = false;
-	bool clash = clashes(id);
+	int error = check_clash(id);
 
-	id->shares_port = clash && id->reuse_address;
+	id->shares_port = error && id->reuse_address;
 	RB_INSERT(port_tree, &ports, id);
-	return clash ? -EADDRINUSE : 0;
+	return error;
 }
 
 int vb_cm_port_listen(struct vb_cm_id *id)
@@ -212,7 +221,7 @@ int vb_cm_port_listen(struct vb_cm_id *id)
 	vb_list_each(binding, &id->bindings, struct vb_cm_binding, node)
 		if (!error && binding->driver->listen)
 			error = binding->driver->listen(binding);
-	return error;
+	return as_in_linux(id, error);
 }
 
 void vb_cm_port_narrow(struct vb_cm_id *id)

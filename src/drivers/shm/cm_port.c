@@ -165,7 +165,10 @@ static int claim_address(struct shm_binding *binding, sa_family_t family)
 	for (int mark = 0; mark < MARKS && error == -EADDRINUSE; mark++)
 		error = hold(&binding->other, mark_name(id, family, mark));
 	/* With every mark taken, wildcards see those. */
-	return error && error != -EADDRINUSE ? error : check_free(wildcard_name(id, family));
+	if (error && error != -EADDRINUSE)
+		return error;
+	error = check_free(wildcard_name(id, family));
+	return error == -EADDRINUSE ? -EADDRNOTAVAIL : error;
 }
 
 static void unclaim(struct shm_binding *binding)

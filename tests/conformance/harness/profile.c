@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#define IBTA (MANUAL_CONNECT | IMMEDIATES | ATOMICS | RNR_RETRY | ACKS | UNRELIABLE)
+#define IBTA (IB_CM | MANUAL_CONNECT | IMMEDIATES | ATOMICS | RNR_RETRY | ACKS | UNRELIABLE)
 
 static const struct profile profiles[] = {
 	{

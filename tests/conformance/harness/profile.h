@@ -13,6 +13,7 @@ enum feature {
 	UNRELIABLE = 1 << 6,	 /* UC and UD queue pairs */
 	WAITS_FOR_STOPPED = 1 << 7, /* work to a stopped process does not time out */
 	MULTICAST = 1 << 16,
+	IB_CM = 1 << 17, /* rdma_cm speaks InfiniBand's protocol, with its sizes and statuses */
 };
 
 struct profile {
