@@ -167,13 +167,13 @@ static void port_spaces_are_apart(void **state)
 static void reuseaddr_shares_a_port_but_not_with_a_listener(void **state)
 {
 	struct rdma_cm_id *first = new_id(RDMA_PS_TCP), *second = new_id(RDMA_PS_TCP);
+	struct rdma_cm_id *scout = new_listener();
+	in_port_t port = rdma_get_src_port(scout);
 
+	release_now(scout);
 	set_flag(first, RDMA_OPTION_ID_REUSEADDR, 1);
 	set_flag(second, RDMA_OPTION_ID_REUSEADDR, 1);
-	assert_ok(try_bind(first, NULL, 0));
-
-	in_port_t port = rdma_get_src_port(first);
-
+	assert_ok(try_bind(first, NULL, port));
 	assert_ok(try_bind(second, NULL, port));
 	assert_fails_errno(try_bind(new_id(RDMA_PS_TCP), NULL, port), EADDRINUSE);
 	assert_fails_errno(rdma_listen(first, 1), EADDRINUSE);
