@@ -57,3 +57,7 @@ endforeach()
 add_program_test(forbidden ib_write_lat)
 add_program_test(forbidden ib_write_bw)
 add_program_test(forbidden rping)
+
+# iWARP has no datagrams.
+list(REMOVE_ITEM devices iwarp)
+add_program_test(system udaddy)
