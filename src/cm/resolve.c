@@ -48,8 +48,9 @@ static int bind_on(struct vb_cm_id *id, struct vb_device *device, const union vb
 	if (error) {
 		id->device = NULL;
 		vb_cm_set_local(id, &no_address);
-		return vb_refuse(-error, "cannot bind to port %u at %s: %s", vb_address_port(local),
-				 vb_address_text(local).text, strerror(-error));
+		vb_log_debug("cannot bind to port %u at %s: %s", vb_address_port(local),
+			     vb_address_text(local).text, strerror(-error));
+		return error;
 	}
 	if (device)
 		vb_cm_attach_device(id, device);

@@ -85,16 +85,20 @@ static void a_killed_server_is_noticed(void **state)
 	listen_at(RDMA_PS_TCP, NULL, port);
 }
 
-static void a_stopped_server_is_waited_for(void **state)
+static struct rdma_cm_id *call_stopped(struct peer *server)
 {
 	require(WAITS_FOR_STOPPED);
 
-	struct peer *server = peer_fork(serve_up_to, &deaths[ACCEPTED]);
 	in_port_t port = hear_port(server);
 
 	peer_stop(server);
+	return call(NULL, port, USUAL);
+}
 
-	struct rdma_cm_id *id = call(NULL, port, USUAL);
+static void a_stopped_server_is_waited_for(void **state)
+{
+	struct peer *server = peer_fork(serve_up_to, &deaths[ACCEPTED]);
+	struct rdma_cm_id *id = call_stopped(server);
 
 	expect_no_cm(id);
 	peer_continue(server);
@@ -105,14 +109,8 @@ static void a_stopped_server_is_waited_for(void **state)
 
 static void a_server_killed_while_stopped_is_noticed(void **state)
 {
-	require(WAITS_FOR_STOPPED);
-
 	struct peer *server = peer_fork(serve_up_to, &deaths[ACCEPTED]);
-	in_port_t port = hear_port(server);
-
-	peer_stop(server);
-
-	struct rdma_cm_id *id = call(NULL, port, USUAL);
+	struct rdma_cm_id *id = call_stopped(server);
 
 	peer_kill(server);
 	expect_failure(id);

@@ -44,7 +44,8 @@ int vb_open_devices(void)
 struct ibv_context **rdma_get_devices(int *num_devices)
 {
 	struct vb_device *devices;
-	int count = vb_open_devices() ?: VB_LOCKED(vb_devices(&devices)), listed = 0;
+	int error = vb_open_devices(), listed = 0;
+	int count = error < 0 ? error : VB_LOCKED(vb_devices(&devices));
 	struct ibv_context **list = count < 0 ? NULL : calloc((size_t)count + 1, sizeof(void *));
 
 	for (int i = 0; list && i < count; i++) {

@@ -20,15 +20,15 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	struct vb_cm_event *taken;
+	struct vb_cm_event *taken = NULL;
 
 	if (!channel || !event)
 		return vb_as_minus_one(-EINVAL);
-	if (vb_as_errno(VB_VERB(__func__, channel,
-				vb_cm_event_take(vb_cm_channel_of(channel), &taken))))
-		return -1;
-	*event = &taken->rdma;
-	return 0;
+	int error = VB_VERB(__func__, channel, vb_cm_event_take(vb_cm_channel_of(channel), &taken));
+
+	if (taken)
+		*event = &taken->rdma;
+	return vb_as_minus_one(error);
 }
 
 int rdma_ack_cm_event(struct rdma_cm_event *event)

@@ -6,7 +6,7 @@
 int vb_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
 		 enum rdma_port_space space, enum ibv_qp_type type)
 {
-	struct vb_cm_id *own;
+	struct vb_cm_id *own = NULL;
 	int error = id ? 0 : -EINVAL;
 
 	if (!error && !channel)
@@ -14,7 +14,7 @@ int vb_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, voi
 	if (!error)
 		error = VB_VERB("rdma_create_id", channel,
 				vb_cm_id_create(vb_cm_channel_of(channel), space, type, &own));
-	if (error)
+	if (!own)
 		return vb_as_minus_one(error);
 	own->rdma.context = context;
 	*id = &own->rdma;
