@@ -2,6 +2,7 @@
 # make demo             run perftest on Verbena and print a short table
 # make test [ONLY=re]   run the tests, or those whose names match; `make tests` only builds them
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
+# make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make lint             run the linters
 #
 # demo, test, bench and lint install the Debian or Ubuntu packages that they lack.
@@ -26,7 +27,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: all demo tests test peers bench lint clean
+.PHONY: all demo tests test peers bench interop lint clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -52,6 +53,11 @@ bench: peers
 	$(call install,perftest ibverbs-utils ucx-utils)
 	@$(MAKE) all
 	@bench/run $(BUILD)
+
+interop:
+	$(call install)
+	@$(MAKE) all
+	@tests/interop/run $(BUILD)
 
 lint: tests
 	$(call install,$(LINT_PACKAGES))

@@ -126,6 +126,8 @@ extern const struct vb_cm_protocol iw_protocol;
 
 void iw_handshake_ready(struct vb_watch *watch, unsigned int events);
 void iw_handshake_greet(struct iw_conn *conn);
+/* Work was posted while the peer has yet to send first. */
+void iw_handshake_holds_work(struct iw_conn *conn);
 void iw_handshake_heard(struct iw_conn *conn);
 
 /* receive.c */

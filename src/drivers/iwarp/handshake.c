@@ -13,6 +13,7 @@
 #define REQUEST_PATIENCE (5 * VB_SECOND)
 /* The peer's program has to run before these can come. */
 #define ANSWER_PATIENCE (20 * VB_SECOND)
+#define SUSPICIOUS_WAIT (2 * VB_SECOND)
 #define FIRST_NUDGE (20 * VB_MILLISECOND)
 #define NUDGES 4
 
@@ -82,7 +83,7 @@ static int check_idle(const struct vb_cm_id *id)
 	return 0;
 }
 
-static void start_qp(struct iw_conn *conn, unsigned int ird, unsigned int ord)
+static void start_qp(struct iw_conn *conn, unsigned int ird, unsigned int ord, bool peer_to_peer)
 {
 	struct vb_qp *qp = conn->qp;
 
@@ -94,6 +95,10 @@ static void start_qp(struct iw_conn *conn, unsigned int ird, unsigned int ord)
 	qp->attr.max_rd_atomic = (uint8_t)ord;
 	qp->ibv.state = IBV_QPS_RTS;
 	vb_qp_move(qp, IBV_QPS_RTS);
+	vb_log_debug("%s: QP %#x is connected to %s port %u: %s, %s, IRD %u, ORD %u",
+		     qp->device->ibv.name, qp->ibv.qp_num, vb_address_text(&conn->remote).text,
+		     vb_address_port(&conn->remote), conn->crc ? "crc" : "no-crc",
+		     peer_to_peer ? "p2p" : "no-p2p", ird, ord);
 }
 
 static void fail(struct iw_conn *conn, int error, const void *data, size_t size)
@@ -229,7 +234,7 @@ static void agree(struct iw_conn *conn, const struct vb_mpa_start *reply)
 		iw_refuse(conn, VB_TERM_RTR);
 		return;
 	}
-	start_qp(conn, MAX(request->ird, ird), MIN(request->ord, reply->ird));
+	start_qp(conn, MAX(request->ird, ird), MIN(request->ord, reply->ird), rtr);
 	conn->tx.empty_message = rtr & VB_MPA_RTR_WRITE ? VB_MPA_RTR_WRITE : rtr;
 	conn->rx.awaits_rtr_reply = rtr == VB_MPA_RTR_READ;
 	/* siw never offers a choice. */
@@ -374,12 +379,29 @@ static int accept_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
 	/* The initiator sends first (RFC 5044, 7.1.2). */
 	conn->tx.held = true;
 	iw_conn_attach(conn, id->qp);
-	start_qp(conn, ird, ord);
+	start_qp(conn, ird, ord, reply.peer_to_peer);
 	if (reply.peer_to_peer)
 		vb_timer_start(&conn->timer, ANSWER_PATIENCE, time_out);
 	else
 		vb_cm_established(id, NULL);
 	return 0;
+}
+
+static void explain_wait(struct vb_timer *timer)
+{
+	struct iw_conn *conn = vb_container_of(timer, struct iw_conn, timer);
+
+	conn->rounds++;
+	vb_log_error(
+		"%s: QP %#x: its sends wait, because an iWARP client must send first unless it "
+		"asks for peer-to-peer mode",
+		conn->qp->device->ibv.name, conn->qp->ibv.qp_num);
+}
+
+void iw_handshake_holds_work(struct iw_conn *conn)
+{
+	if (!conn->rounds && !vb_timer_running(&conn->timer))
+		vb_timer_start(&conn->timer, SUSPICIOUS_WAIT, explain_wait);
 }
 
 void iw_handshake_heard(struct iw_conn *conn)

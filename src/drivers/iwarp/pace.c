@@ -98,7 +98,9 @@ void iw_pace_posted(struct vb_qp *qp)
 	bool alone = last_to_post == conn;
 
 	last_to_post = conn;
-	if (conn->tx.blocked)
+	if (vb_unlikely(conn->tx.held))
+		iw_handshake_holds_work(conn);
+	if (conn->tx.blocked || conn->tx.held)
 		return;
 	if (pace->deferred || (newest->length < IW_BATCH && begins_batch(conn))) {
 		pace->deferred++;
