@@ -13,7 +13,11 @@
 /* Leaves the name alone if there is no default route for IPv4. */
 static void find_default_route(char interface[IF_NAMESIZE])
 {
-	enum { INTERFACE, METRIC = 6, MASK };
+	enum {
+		INTERFACE,
+		METRIC = 6,
+		MASK
+	};
 	FILE *routes = fopen("/proc/thread-self/net/route", "re");
 	unsigned long best = ULONG_MAX;
 	char line[256];

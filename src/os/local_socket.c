@@ -134,7 +134,7 @@ int vb_local_send(int socket, const void *message, size_t size, const int *fds, 
 
 ssize_t vb_local_receive(int socket, void *message, size_t size, int fds[VB_LOCAL_MAX_FDS])
 {
-	union fd_message control;
+	union fd_message control = { .space = { 0 } };
 	struct iovec body = { message, size };
 	struct msghdr header = {
 		.msg_iov = &body,

@@ -56,7 +56,8 @@ bool vb_threads_can_fence(void)
 
 void vb_threads_fence(void)
 {
-	/* Should a later seccomp filter forbid it, a running thread's stores drain during the nap. */
+	/* Should a later seccomp filter forbid it, a running thread's stores drain during the nap.
+	 */
 	if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
 		vb_thread_nap(VB_MILLISECOND);
 }

@@ -131,12 +131,7 @@ static void destroy_link(struct shm_link *link)
 	shm_node->link_to[link->peer_node] = NULL;
 	vb_list_each(socket, &link->sockets, struct shm_socket, node)
 		close_socket(socket);
-	while (!vb_list_empty(&link->backlog)) {
-		struct vb_list *control = link->backlog.next;
-
-		vb_list_remove(control);
-		free(control);
-	}
+	shm_link_drop_backlog(link);
 	if (link->in != link->out) {
 		vb_segment_unmap(link->in, sizeof(*link->in));
 		vb_segment_unmap(link->peer, sizeof(*link->peer));

@@ -79,6 +79,7 @@ bool shm_link_look(struct shm_link *link);
 void shm_link_serve_waiting(struct shm_link *link);
 /* Sends a frame now or as soon as there is room. Safe from anywhere. */
 void shm_link_send_control(struct shm_link *link, struct shm_frame frame, const void *payload);
+void shm_link_drop_backlog(struct shm_link *link);
 void shm_link_track(struct shm_link *link, struct shm_qp *qp);
 void shm_link_untrack(struct shm_link *link, const struct shm_qp *qp);
 void shm_link_ring(struct shm_link *link, uint32_t attention);

@@ -19,7 +19,7 @@
 #define STREAM_LAG (VB_MICROSECOND / 2)
 
 struct control {
-	struct vb_list node; /* first, for link.c to free it by */
+	struct vb_list node;
 	struct shm_frame frame;
 	char payload[];
 };
@@ -139,6 +139,13 @@ void shm_link_send_control(struct shm_link *link, struct shm_frame frame, const 
 	if (vb_list_empty(&link->backlog))
 		vb_bell_ring(vb_engine_bell());
 	vb_list_append(&link->backlog, &control->node);
+}
+
+void shm_link_drop_backlog(struct shm_link *link)
+{
+	vb_list_each(control, &link->backlog, struct control, node)
+		free(control);
+	vb_list_init(&link->backlog);
 }
 
 void shm_link_serve_waiting(struct shm_link *link)
