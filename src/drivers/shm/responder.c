@@ -242,7 +242,7 @@ bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *fr
 		return false;
 	struct shm_qp *qp = shm_qp_addressed(link, frame);
 
-	if (vb_unlikely(!qp || !qp->rx.synced || qp->rx.offset || 
+	if (vb_unlikely(!qp || !qp->rx.synced || qp->rx.offset ||
 			vb_responder_next_reply(&qp->core)))
 		return false;
 	vb_responder_admits(&qp->core);
