@@ -1,11 +1,15 @@
 find_library(CMOCKA cmocka REQUIRED)
 
+# From an archive, each test links and optimises only the objects that it uses.
+get_target_property(lto vb_objects INTERPROCEDURAL_OPTIMIZATION)
+add_library(vb_archive STATIC $<TARGET_OBJECTS:vb_objects>)
+set_target_properties(vb_archive PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
+
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
 foreach(source IN LISTS unit_tests)
 	cmake_path(GET source STEM name)
 	add_executable(unit_${name} ${source})
-	target_link_libraries(unit_${name} PRIVATE vb_objects ${CMOCKA})
-	get_target_property(lto vb_objects INTERPROCEDURAL_OPTIMIZATION)
+	target_link_libraries(unit_${name} PRIVATE vb_archive ${CMOCKA})
 	set_target_properties(unit_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${lto})
 	add_test(NAME unit.${name} COMMAND unit_${name})
 endforeach()

@@ -10,7 +10,7 @@ struct vb_cm_channel {
 	unsigned int life;
 	unsigned int holders; /* the program, and each thread that waits */
 	pthread_t last_waiter;
-	bool has_had_waiter;
+	bool has_had_waiter, reader_is_away;
 };
 
 struct vb_cm_event {

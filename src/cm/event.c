@@ -8,6 +8,10 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/process.h"
+#include "os/thread.h"
+
+#define READER_NAP (100 * VB_MICROSECOND)
+#define READER_NAPS 500
 
 static struct vb_list channels = VB_LIST_INIT(channels);
 static struct vb_cm_channel *lingering;
@@ -165,6 +169,30 @@ void vb_cm_event_drop(struct vb_cm_event *event)
 	free(event);
 }
 
+/*
+ * A thread that saw the descriptor readable goes on to rdma_get_cm_event, and blocks there for
+ * good if the event is withdrawn first. A kernel's slower teardown lets that thread win.
+ */
+void vb_cm_let_reader_finish(struct vb_cm_id *id)
+{
+	struct vb_cm_channel *channel = vb_cm_channel_of(id->rdma.channel);
+
+	if (!id->unread_count || id->closed || !channel->has_had_waiter ||
+	    channel->reader_is_away || channel->holders > 1 ||
+	    pthread_equal(channel->last_waiter, pthread_self()) ||
+	    !vb_event_queue_blocks(&channel->queue))
+		return;
+	for (int naps = 0; id->unread_count && !id->closed; naps++) {
+		if (naps == READER_NAPS) {
+			channel->reader_is_away = true;
+			return;
+		}
+		vb_unlock();
+		vb_thread_nap(READER_NAP);
+		vb_lock();
+	}
+}
+
 bool vb_cm_event_is_due(const struct vb_cm_id *id)
 {
 	return id->unread_count || id->state == VB_CM_CONNECTING || id->state == VB_CM_ACCEPTING ||
@@ -227,6 +255,7 @@ int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken)
 	channel->holders++;
 	channel->last_waiter = pthread_self();
 	channel->has_had_waiter = true;
+	channel->reader_is_away = false;
 	error = await_event(channel);
 	if (!error)
 		error = take_first(channel, taken);

@@ -118,6 +118,7 @@ int vb_cm_id_destroy(struct vb_cm_id *id)
 
 	if (error)
 		return error;
+	vb_cm_let_reader_finish(id);
 	vb_hook(dying, VB_CM_ID, id);
 	vb_cm_id_close(id);
 	return 0;

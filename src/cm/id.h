@@ -47,6 +47,8 @@ void vb_cm_event_drop(struct vb_cm_event *event);
 /* What librdmacm does to the QP as it hands an event to the program. */
 void vb_cm_event_act(struct vb_cm_event *event);
 void vb_cm_leave_channel(struct vb_cm_id *id);
+/* Before an id is destroyed. May drop the lock for a while. */
+void vb_cm_let_reader_finish(struct vb_cm_id *id);
 void vb_cm_channels_forget(void);
 
 /* Takes the id's local address, with the drivers of its device or of all. Port zero is any. */

@@ -25,6 +25,11 @@ void vb_event_queue_close(struct vb_event_queue *queue)
 	vb_fd_close(queue->fd);
 }
 
+bool vb_event_queue_blocks(const struct vb_event_queue *queue)
+{
+	return !(fcntl(queue->fd, F_GETFL) & O_NONBLOCK);
+}
+
 static void update_descriptor(struct vb_event_queue *queue)
 {
 	bool wanted = !vb_list_empty(&queue->events);
@@ -109,7 +114,7 @@ int vb_event_queue_wait(struct vb_event_queue *queue)
 		queue->waits_here = WAITS_REMEMBERED;
 		return 0;
 	}
-	if (fcntl(queue->fd, F_GETFL) & O_NONBLOCK) {
+	if (!vb_event_queue_blocks(queue)) {
 		queue->waits_here = 0;
 		vb_program_may_sleep();
 		return vb_list_empty(&queue->events) ? -EAGAIN : 0;

@@ -17,6 +17,8 @@ struct vb_event_queue {
 
 int vb_event_queue_open(struct vb_event_queue *queue);
 void vb_event_queue_close(struct vb_event_queue *queue);
+/* Whether the program has left O_NONBLOCK off. */
+bool vb_event_queue_blocks(const struct vb_event_queue *queue);
 void vb_event_queue_push(struct vb_event_queue *queue, struct vb_list *event);
 /* Does nothing to an event that is not queued. */
 void vb_event_queue_remove(struct vb_event_queue *queue, struct vb_list *event);
