@@ -245,7 +245,8 @@ static int init_attr(const struct vb_cm_id *id, struct ibv_qp_attr *attr)
 	if (connection)
 		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
 	if (connection && connection->responder_resources)
-		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+		attr->qp_access_flags |=
+			IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | VB_ACCESS_FLUSH;
 	return mask | IBV_QP_ACCESS_FLAGS;
 }
 

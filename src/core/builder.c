@@ -126,6 +126,45 @@ static void build_fetch_add(struct ibv_qp_ex *ex, uint32_t key, uint64_t address
 	set_operands(begin(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, key, address, 0), add, 0);
 }
 
+static void build_atomic_write(struct ibv_qp_ex *ex, uint32_t key, uint64_t address,
+			       const void *word)
+{
+	struct vb_send *send = begin(ex, IBV_WR_ATOMIC_WRITE, key, address, 0);
+
+	/* Neither can fail: the space of one SGE is always there. */
+	if (send && !vb_send_inline_begin(send))
+		vb_send_inline_append(qp_of(ex), send, word, sizeof(uint64_t));
+}
+
+static void build_flush(struct ibv_qp_ex *ex, uint32_t key, uint64_t address, size_t length,
+			uint8_t placement, uint8_t level)
+{
+	struct vb_send *send = begin(ex, VB_WR_FLUSH, key, address, 0);
+
+	if (!send)
+		return;
+	if (!vb_flush_is_valid(placement, level))
+		note(&qp_of(ex)->builder,
+		     vb_refuse(EINVAL, "a flush has no type %u or no level %u", placement, level));
+	send->flush.length = level == VB_FLUSH_RANGE ? (uint32_t)MIN(length, UINT32_MAX) : 0;
+	send->flush.placement = placement;
+	send->flush.level = level;
+}
+
+static void build_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t key,
+		       const struct ibv_mw_bind_info *info)
+{
+	struct vb_send *send = begin(ex, IBV_WR_BIND_MW, 0, 0, 0);
+
+	if (send)
+		note(&qp_of(ex)->builder, vb_bind_describe(&send->bind, mw, key, info));
+}
+
+static void build_invalidation(struct ibv_qp_ex *ex, uint32_t key)
+{
+	begin(ex, IBV_WR_LOCAL_INV, 0, 0, key);
+}
+
 /* The request that a setter is for, if there is one. */
 VB_INLINE struct vb_send *latest(struct vb_qp *qp)
 {
@@ -288,6 +327,10 @@ void vb_builder_init(struct vb_qp *qp, uint32_t opcodes)
 	ex->wr_rdma_read = build_read;
 	ex->wr_atomic_cmp_swp = build_compare_swap;
 	ex->wr_atomic_fetch_add = build_fetch_add;
+	ex->wr_atomic_write = build_atomic_write;
+	qp->newer.wr_flush = build_flush;
+	ex->wr_bind_mw = build_bind;
+	ex->wr_local_inv = build_invalidation;
 	ex->wr_set_ud_addr = set_ud_addr;
 	ex->wr_set_sge = set_sge;
 	ex->wr_set_sge_list = set_sge_list;

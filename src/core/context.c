@@ -34,6 +34,7 @@ static void publish(struct vb_context *context)
 	ibv->ops.post_send = vb_observed() ? vb_post_send_observed : vb_post_send;
 	ibv->ops.post_recv = vb_observed() ? vb_post_recv_observed : vb_post_recv;
 	ibv->ops.post_srq_recv = vb_observed() ? vb_post_srq_recv_observed : vb_post_srq_recv;
+	ibv->ops.bind_mw = vb_bind_mw;
 	ibv->ops.poll_cq = vb_observed() ? vb_poll_cq_observed : vb_poll_cq;
 	ibv->ops.req_notify_cq = vb_observed() ? vb_req_notify_cq_observed : vb_req_notify_cq;
 }
@@ -123,6 +124,7 @@ int vb_object_admit(const struct vb_context *context, enum vb_object_kind kind)
 		[VB_CQ] = { "max_cq", attr->max_cq },
 		[VB_PD] = { "max_pd", attr->max_pd },
 		[VB_CHANNEL] = { "channels", INT_MAX },
+		[VB_MW] = { "max_mw", attr->max_mw },
 		[VB_PARENT_DOMAIN] = { "max_pd", attr->max_pd },
 	};
 

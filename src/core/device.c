@@ -5,10 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/device_memory.h"
 #include "core/hooks.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/process.h"
+#include "os/clock.h"
 
 #define GUID_BASE UINT64_C(0x0276626e61000000) /* locally administered: 02, then "vbna" */
 
@@ -22,12 +24,14 @@ static const struct ibv_device_attr default_attr = {
 	.max_qp = 1 << 16,
 	.max_qp_wr = 1 << 15,
 	.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-			    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE,
+			    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+			    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
 	.max_sge = VB_MAX_SGE,
 	.max_sge_rd = VB_MAX_SGE,
 	.max_cq = 1 << 16,
 	.max_cqe = (1 << 22) - 1,
 	.max_mr = 1 << 20,
+	.max_mw = 1 << 20,
 	.max_pd = 1 << 16,
 	.max_qp_rd_atom = 16,
 	.max_qp_init_rd_atom = 16,
@@ -68,6 +72,8 @@ static void describe_features(struct vb_device *device)
 	const struct vb_driver *driver = device->driver;
 	struct ibv_device_attr *attr = &device->attr;
 
+	if (driver->opcodes & VB_BIT(IBV_WR_SEND_WITH_INV))
+		attr->device_cap_flags |= IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	if (driver->join_group) {
 		attr->max_mcast_grp = 1 << 10;
 		attr->max_mcast_qp_attach = 1 << 8;
@@ -148,6 +154,66 @@ bool vb_devices_are_known(void)
 const struct vb_config *vb_process_config(void)
 {
 	return &config;
+}
+
+/* Nothing is ever pinned, so whatever works at all works on demand. */
+static uint32_t on_demand_operations(const struct vb_driver *driver, enum ibv_qp_type type)
+{
+	static const uint32_t operations[] = {
+		[IBV_WR_SEND] =
+			IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+		[IBV_WR_RDMA_WRITE] = IBV_ODP_SUPPORT_WRITE,
+		[IBV_WR_RDMA_READ] = IBV_ODP_SUPPORT_READ,
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_ODP_SUPPORT_ATOMIC,
+		[VB_WR_FLUSH] = VB_ODP_FLUSH,
+		[IBV_WR_ATOMIC_WRITE] = VB_ODP_ATOMIC_WRITE,
+	};
+	uint32_t supported = 0;
+
+	for (unsigned int opcode = 0; opcode < vb_count_of(operations); opcode++)
+		if (vb_driver_opcodes(driver, type) & VB_BIT(opcode))
+			supported |= operations[opcode];
+	return supported;
+}
+
+struct ibv_device_attr_ex vb_device_attr_ex(const struct vb_device *device)
+{
+	const struct vb_driver *driver = device->driver;
+	const uint16_t word =
+		device->attr.atomic_cap ? IBV_PCI_ATOMIC_OPERATION_8_BYTE_SIZE_SUP : 0;
+
+	return (struct ibv_device_attr_ex){
+		.orig_attr = device->attr,
+		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			      { on_demand_operations(driver, IBV_QPT_RC),
+				on_demand_operations(driver, IBV_QPT_UC),
+				on_demand_operations(driver, IBV_QPT_UD) } },
+		.xrc_odp_caps = on_demand_operations(driver, IBV_QPT_XRC_SEND),
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = VB_SECOND / 1000, /* in kHz; a tick is a nanosecond */
+		.device_cap_flags_ex =
+			device->attr.device_cap_flags |
+			(driver->opcodes & VB_BIT(VB_WR_FLUSH) ? VB_DEVICE_FLUSH : 0) |
+			(driver->opcodes & VB_BIT(IBV_WR_ATOMIC_WRITE) ? VB_DEVICE_ATOMIC_WRITE
+								       : 0),
+		.max_dm_size = VB_DEVICE_MEMORY_SIZE,
+		.pci_atomic_caps = { .fetch_add = word, .compare_swap = word },
+		.phys_port_cnt_ex = device->attr.phys_port_cnt,
+	};
+}
+
+unsigned int vb_driver_opcodes(const struct vb_driver *driver, enum ibv_qp_type type)
+{
+	const unsigned int datagram = VB_BIT(IBV_WR_SEND) | VB_BIT(IBV_WR_SEND_WITH_IMM);
+	const unsigned int unreliable = datagram | VB_BIT(IBV_WR_SEND_WITH_INV) |
+					VB_BIT(IBV_WR_RDMA_WRITE) |
+					VB_BIT(IBV_WR_RDMA_WRITE_WITH_IMM);
+
+	if (!(driver->qp_types & VB_BIT(type)))
+		return 0;
+	if (type == IBV_QPT_UD)
+		return driver->opcodes & datagram;
+	return (driver->opcodes & (type == IBV_QPT_UC ? unreliable : ~0U)) | VB_LOCAL_OPCODES;
 }
 
 int vb_query_gid(const struct vb_device *device, uint32_t port, uint32_t index,

@@ -5,6 +5,7 @@
 
 #include "core/driver.h"
 #include "core/event_queue.h"
+#include "core/newer.h"
 #include "util/list.h"
 
 #define VB_PORT 1
@@ -33,7 +34,9 @@ enum vb_object_kind {
 	VB_QP,
 	VB_AH,
 	VB_SRQ,
+	VB_MW,
 	VB_MR,
+	VB_DM,
 	VB_CQ,
 	VB_CHANNEL,
 	VB_PARENT_DOMAIN,
@@ -69,6 +72,7 @@ struct vb_context {
 	struct vb_list objects[VB_OBJECT_KINDS];
 	unsigned int object_count[VB_OBJECT_KINDS];
 	uint32_t last_handle;
+	size_t device_memory_used;
 };
 
 static inline struct vb_device *vb_device_of(struct ibv_device *device)
@@ -88,6 +92,7 @@ bool vb_devices_are_known(void);
 const struct vb_config *vb_process_config(void);
 /* The low byte is left free for aliases. */
 uint64_t vb_device_guid(enum vb_device_kind kind, unsigned int index);
+VB_API struct ibv_device_attr_ex vb_device_attr_ex(const struct vb_device *device);
 VB_API int vb_query_gid(const struct vb_device *device, uint32_t port, uint32_t index,
 			struct ibv_gid_entry *entry);
 

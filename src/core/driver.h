@@ -18,6 +18,8 @@ struct vb_group;
 struct vb_qp;
 
 #define VB_BIT(number) (1U << (number))
+/* The core carries these out itself, on every device. A driver never sees them. */
+#define VB_LOCAL_OPCODES (VB_BIT(IBV_WR_BIND_MW) | VB_BIT(IBV_WR_LOCAL_INV))
 
 struct vb_driver {
 	enum ibv_node_type node_type;
@@ -62,5 +64,8 @@ struct vb_driver {
 	/* Optional: comes before each attachment, and may drop the lock. */
 	int (*prepare_groups)(struct vb_device *device);
 };
+
+/* What a queue pair of this type can post. */
+unsigned int vb_driver_opcodes(const struct vb_driver *driver, enum ibv_qp_type type);
 
 extern const struct vb_driver *const vb_drivers[]; /* by vb_device_kind */

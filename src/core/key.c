@@ -39,11 +39,6 @@ static uint32_t draw_key(void)
 	return (left << HALF_BITS | right) << 8 | (scramble(draws++) & 0xff);
 }
 
-static struct vb_region **slot_of(uint32_t key)
-{
-	return &vb_keys.slots[(key >> 8) & vb_keys.mask];
-}
-
 /* Keys in different slots are still so in a larger table. */
 static int grow(void)
 {
@@ -58,7 +53,7 @@ static int grow(void)
 		vb_unobserved_keys = vb_keys;
 	for (uint32_t i = 0; i <= old.mask; i++)
 		if (old.slots[i])
-			*slot_of(old.slots[i]->key) = old.slots[i];
+			*vb_key_slot(old.slots[i]->key) = old.slots[i];
 	if (old.slots == no_slots)
 		secret = vb_random();
 	else
@@ -74,8 +69,8 @@ int vb_key_add(struct vb_region *region)
 	/* Programs take small numbers for "no key". */
 	do
 		region->key = draw_key();
-	while (region->key <= 0xff || *slot_of(region->key));
-	*slot_of(region->key) = region;
+	while (region->key <= 0xff || *vb_key_slot(region->key));
+	*vb_key_slot(region->key) = region;
 	key_count++;
 	return 0;
 }
@@ -83,7 +78,7 @@ int vb_key_add(struct vb_region *region)
 void vb_key_remove(const struct vb_region *region)
 {
 	vb_assert_locked();
-	*slot_of(region->key) = NULL;
+	*vb_key_slot(region->key) = NULL;
 	key_count--;
 }
 
@@ -91,7 +86,7 @@ void vb_key_remove(const struct vb_region *region)
 void vb_key_invalidate(uint32_t key)
 {
 	vb_assert_locked();
-	(*slot_of(key))->pd = NULL;
+	(*vb_key_slot(key))->pd = NULL;
 }
 
 void vb_keys_forget(void)

@@ -7,18 +7,23 @@
 #include "os/guard.h"
 #include "util/number.h"
 
+#define VB_REMOTE_CHANGE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define VB_REMOTE_ACCESS (VB_REMOTE_CHANGE | IBV_ACCESS_REMOTE_READ)
+
 /* What a key opens. */
 struct vb_region {
 	uint32_t key;
 	unsigned int access;
-	const struct vb_pd *pd; /* NULL once a peer has invalidated the key */
+	const struct vb_pd *pd; /* NULL for a window, and once the key is invalidated */
 	uint64_t iova, length;
 	char *memory;
+	bool is_window;
 };
 
 struct vb_mr {
 	struct ibv_mr ibv;
 	struct vb_region region;
+	struct vb_object *backing; /* device memory, if that is what it covers */
 	struct vb_object object;
 };
 
@@ -54,29 +59,54 @@ void vb_key_remove(const struct vb_region *region);
 void vb_key_invalidate(uint32_t key);
 void vb_keys_forget(void);
 
+static inline struct vb_mr *vb_mr_of(struct ibv_mr *mr)
+{
+	return vb_container_of(mr, struct vb_mr, ibv);
+}
+
 VB_API int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova,
 			unsigned int access, struct vb_mr **created);
+/* Takes ibv_rereg_mr_flags, and keeps the key. Changes nothing unless it succeeds. */
+VB_API int vb_mr_change(struct vb_mr *mr, int flags, struct ibv_pd *pd, void *memory, size_t length,
+			unsigned int access);
 VB_API int vb_mr_destroy(struct vb_mr *mr);
+/* Finds the memory that ibv_advise_mr is asked about. */
+VB_API int vb_mr_locate_on_demand(const struct vb_pd *pd, struct vb_access access,
+				  bool must_be_mapped, char **memory);
+/* The region no longer opens what it did. No peer's write lands there after this returns. */
+void vb_region_withdraw(struct ibv_context *context, const struct vb_region *region);
 
-VB_INLINE const struct vb_region *vb_region_in(const struct vb_key_table *table, uint32_t key)
+VB_INLINE struct vb_region **vb_key_slot(uint32_t key)
 {
-	const struct vb_region *region = table->slots[(key >> 8) & table->mask];
+	return &vb_keys.slots[(key >> 8) & vb_keys.mask];
+}
+
+VB_INLINE struct vb_region *vb_region_in(const struct vb_key_table *table, uint32_t key)
+{
+	struct vb_region *region = table->slots[(key >> 8) & table->mask];
 
 	return region && region->key == key ? region : NULL;
 }
 
-VB_INLINE const struct vb_region *vb_region_find(uint32_t key)
+VB_INLINE struct vb_region *vb_region_find(uint32_t key)
 {
 	return vb_region_in(&vb_keys, key);
 }
 
-VB_INLINE bool vb_region_allows(const struct vb_region *region, const struct vb_pd *pd,
-				struct vb_access access)
+VB_INLINE bool vb_region_allows(const struct vb_region *region, struct vb_access access)
 {
-	return region && region->pd == pd && !(access.right & ~region->access) &&
+	return !(access.right & ~region->access) &&
 	       vb_range_holds(region->iova, region->length, access.address, access.length);
 }
 
+/* In integers, because the region of the whole address space starts at NULL. */
+VB_INLINE char *vb_region_at(const struct vb_region *region, uint64_t address)
+{
+	return (char *)((uintptr_t)region->memory + (address - region->iova));
+}
+
+/* For an access whose key and PD are right. Returns as vb_access_resolve does. */
+char *vb_region_resolve(const struct vb_region *region, struct vb_access access);
 /* Takes the access in pieces, so that callers keep it in registers. */
 VB_COLD char *vb_access_resolve_slowly(const struct vb_pd *pd, uint64_t address, uint64_t length,
 				       uint32_t key, unsigned int right);
@@ -86,16 +116,21 @@ VB_INLINE char *vb_access_resolve(const struct vb_pd *pd, struct vb_access acces
 {
 	const struct vb_region *region = vb_region_in(&vb_unobserved_keys, access.key);
 
-	if (vb_unlikely(!vb_region_allows(region, pd, access)))
+	if (vb_unlikely(!region || region->pd != pd || !vb_region_allows(region, access)))
 		return vb_access_resolve_slowly(pd, access.address, access.length, access.key,
 						access.right);
-	return region->memory + (access.address - region->iova);
+	return vb_region_at(region, access.address);
 }
 
 const char *vb_right_name(unsigned int right);
 /* For an access that has just failed: says why, in words too. */
 enum vb_denial vb_access_explain(const struct vb_pd *pd, struct vb_access access,
 				 char cause[VB_CAUSE_MAX]);
+/* The same, once the key's region is found, and once the reason is. */
+enum vb_denial vb_region_explain(const struct vb_region *region, bool same_pd,
+				 struct vb_access access, char cause[VB_CAUSE_MAX]);
+enum vb_denial vb_access_deny(struct vb_access access, enum vb_denial denial, const char *reason,
+			      char cause[VB_CAUSE_MAX]);
 
 /* A work request's buffers, seen as one run of bytes. The caller keeps within its length. */
 struct vb_buffers {

@@ -14,17 +14,8 @@
 #include "core/send.h"
 #include "os/clock.h"
 
-#define SENDS (VB_BIT(IBV_WR_SEND) | VB_BIT(IBV_WR_SEND_WITH_IMM))
-#define WRITES (VB_BIT(IBV_WR_RDMA_WRITE) | VB_BIT(IBV_WR_RDMA_WRITE_WITH_IMM))
 #define KNOWN_MASK                                                                                 \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-
-static unsigned int opcodes_of(enum ibv_qp_type type)
-{
-	if (type == IBV_QPT_UD)
-		return SENDS;
-	return type == IBV_QPT_UC ? SENDS | WRITES : ~0U;
-}
 
 int vb_work_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
 		       uint32_t max_sge, size_t slot_size)
@@ -82,7 +73,7 @@ static uint64_t opcodes_asked(uint64_t send_ops_flags)
 static int check_extensions(const struct vb_device *device, const struct ibv_qp_init_attr_ex *init)
 {
 	uint32_t flags = init->qp_type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0;
-	uint64_t opcodes = device->driver->opcodes & opcodes_of(init->qp_type);
+	uint64_t opcodes = vb_driver_opcodes(device->driver, init->qp_type);
 
 	if (init->comp_mask & ~(uint32_t)KNOWN_MASK)
 		return vb_refuse(EOPNOTSUPP, "QP comp_mask %#x is not supported", init->comp_mask);
@@ -208,7 +199,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 	qp->send_cq = vb_cq_of(init->send_cq);
 	qp->recv_cq = vb_cq_of(init->recv_cq);
 	qp->srq = init->srq ? vb_srq_of(init->srq) : NULL;
-	qp->opcodes = driver->opcodes & opcodes_of(init->qp_type);
+	qp->opcodes = vb_driver_opcodes(driver, init->qp_type);
 	qp->max_message = init->qp_type == IBV_QPT_UD ? vb_mtu_bytes(qp->device->port.active_mtu)
 						      : qp->device->port.max_msg_sz;
 	qp->always_signal = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
@@ -277,6 +268,8 @@ static void reset(struct vb_qp *qp)
 		qp->srq->rq.freed++;
 	qp->sq.posted = qp->sq.done = qp->sq.freed = qp->sent = qp->reported = qp->reads_sent = 0;
 	qp->own_rq.posted = qp->own_rq.done = qp->own_rq.freed = 0;
+	qp->locals = 0;
+	vb_timer_stop(&qp->after_locals);
 	qp->receiving = NULL;
 	qp->replies_done = qp->replies_accepted = 0;
 	qp->heard_in_rtr = false;

@@ -31,6 +31,7 @@ struct vb_qp {
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
+		struct vb_qp_ex_tail newer;
 		void *room_for_newer_calls[64];
 	};
 	const struct vb_driver *driver;
@@ -43,6 +44,7 @@ struct vb_qp {
 	uint32_t reported;   /* requests that a completion has covered */
 	uint32_t drain_to;   /* in SQD, where sending stops */
 	uint32_t reads_sent; /* Reads and atomics between sq.done and sent */
+	uint32_t locals;     /* binds and invalidations that wait for their turn */
 	uint32_t opcodes, max_message;
 	unsigned int always_signal; /* IBV_SEND_SIGNALED or nothing */
 	bool irregular;		    /* a request has failed, or the process is observed */
@@ -58,6 +60,7 @@ struct vb_qp {
 	struct vb_reply *replies;
 	uint32_t reply_mask, replies_accepted, replies_done;
 
+	struct vb_timer after_locals;
 	struct ibv_qp_attr attr;
 	struct vb_device *device;
 	struct vb_object object;

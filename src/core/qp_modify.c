@@ -212,6 +212,8 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	vb_qp_move(qp, to);
 	if (to == IBV_QPS_SQD && from != to)
 		vb_send_drain(qp);
+	if (to == IBV_QPS_RTS && qp->locals)
+		vb_send_settle(qp);
 	if (to == IBV_QPS_RTS && qp->sent != qp->sq.posted)
 		qp->driver->transmit(qp);
 	return 0;

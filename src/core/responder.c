@@ -5,8 +5,7 @@
 #include <stdio.h>
 
 #include "core/log.h"
-
-#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+#include "os/pages.h"
 
 static const struct {
 	enum ibv_wc_status status;
@@ -71,7 +70,7 @@ enum vb_fault vb_responder_deny(struct vb_qp *qp, struct vb_access access)
 	if (!(qp->attr.qp_access_flags & access.right))
 		return vb_responder_refuse(qp, VB_FAULT_NOT_ENABLED, "qp_access_flags lacks %s",
 					   vb_right_name(access.right));
-	enum vb_denial denial = vb_access_explain(qp->pd, access, cause);
+	enum vb_denial denial = vb_remote_access_explain(qp, access, cause);
 
 	return vb_responder_refuse(qp, (enum vb_fault)(VB_FAULT_KEY + (int)denial), "%s", cause);
 }
@@ -118,20 +117,59 @@ enum vb_fault vb_responder_read(struct vb_qp *qp, struct vb_access source, uint3
 
 enum vb_fault vb_responder_invalidate(struct vb_qp *qp, uint32_t key)
 {
-	const struct vb_region *region = vb_region_find(key);
-	enum vb_fault fault = VB_NO_FAULT;
+	const char *refusal = vb_invalidate(qp, key);
 
-	if (!region || !region->pd)
-		fault = VB_FAULT_KEY;
-	else if (region->pd != qp->pd)
-		fault = VB_FAULT_PD;
-	else if (!(region->access & REMOTE_ACCESS))
-		fault = VB_FAULT_RIGHT;
-	if (fault)
-		return vb_responder_refuse(qp, fault, "a send cannot invalidate rkey %#x: %s", key,
-					   vb_fault_text(fault));
-	vb_key_invalidate(key);
-	return VB_NO_FAULT;
+	if (!refusal)
+		return VB_NO_FAULT;
+	return vb_responder_refuse(qp, VB_FAULT_KEY, "a send cannot invalidate rkey %#x: %s", key,
+				   refusal);
+}
+
+/* Finds the word for an atomic or an atomic write. */
+static enum vb_fault resolve_word(struct vb_qp *qp, struct vb_access target, void **word)
+{
+	*word = vb_responder_resolve(qp, target);
+	if ((target.address | (uintptr_t)*word) % sizeof(uint64_t))
+		return vb_responder_refuse(qp, VB_FAULT_MISALIGNED,
+					   "an atomic at %#" PRIx64 " is not aligned to 8 bytes",
+					   target.address);
+	return *word ? VB_NO_FAULT : vb_responder_deny(qp, target);
+}
+
+enum vb_fault vb_responder_atomic_write(struct vb_qp *qp, uint32_t key, uint64_t address,
+					const void *from)
+{
+	struct vb_access target = { address, sizeof(uint64_t), key, IBV_ACCESS_REMOTE_WRITE };
+	void *word;
+	enum vb_fault fault = resolve_word(qp, target, &word);
+
+	if (fault || vb_guarded_move_word(word, from))
+		return fault;
+	return vb_responder_deny(qp, target);
+}
+
+enum vb_fault vb_responder_flush(struct vb_qp *qp, uint32_t key, uint64_t address, uint32_t length,
+				 unsigned int placement, unsigned int level)
+{
+	const struct vb_region *region = vb_region_find(key);
+	struct vb_access target = { address, length, key, VB_ACCESS_FLUSH_GLOBAL };
+
+	if (!vb_flush_is_valid(placement, level))
+		return vb_responder_refuse(qp, VB_FAULT_MALFORMED, "a flush is malformed");
+	if (level == VB_FLUSH_REGION && region) {
+		target.address = region->iova;
+		target.length = region->length;
+	}
+	/* Earlier writes are visible to the whole host already. */
+	if ((placement & VB_FLUSH_GLOBAL) && !vb_responder_resolve(qp, target))
+		return vb_responder_deny(qp, target);
+	if (!(placement & VB_FLUSH_PERSISTENT))
+		return VB_NO_FAULT;
+	target.right = VB_ACCESS_FLUSH_PERSISTENT;
+	char *memory = vb_responder_resolve(qp, target);
+
+	return memory && vb_pages_persist(memory, target.length) ? VB_NO_FAULT
+								 : vb_responder_deny(qp, target);
 }
 
 static uint64_t masked_result(const struct vb_atomic *atomic, uint64_t original)
@@ -169,17 +207,12 @@ enum vb_fault vb_responder_atomic(struct vb_qp *qp, const struct vb_atomic *atom
 {
 	struct vb_access target = { atomic->address, sizeof(uint64_t), atomic->key,
 				    IBV_ACCESS_REMOTE_ATOMIC };
-	void *word = vb_responder_resolve(qp, target);
 	uint64_t original;
+	void *word;
+	enum vb_fault fault = resolve_word(qp, target, &word);
 
-	if ((atomic->address | (uintptr_t)word) % sizeof(uint64_t))
-		return vb_responder_refuse(qp, VB_FAULT_MISALIGNED,
-					   "an atomic at %#" PRIx64 " is not aligned to 8 bytes",
-					   atomic->address);
-	if (!word)
-		return vb_responder_deny(qp, target);
-	enum vb_fault fault = check_room_for_reply(qp);
-
+	if (!fault)
+		fault = check_room_for_reply(qp);
 	if (fault)
 		return fault;
 	if (!apply(atomic, word, &original))

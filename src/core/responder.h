@@ -3,6 +3,7 @@
 
 #include "core/fault.h"
 #include "core/qp.h"
+#include "core/window.h"
 
 VB_COLD void vb_responder_first_heard(struct vb_qp *qp);
 
@@ -23,9 +24,13 @@ VB_COLD enum vb_fault vb_responder_deny(struct vb_qp *qp, struct vb_access acces
 /* Returns the memory, or NULL if the access is refused. */
 VB_INLINE char *vb_responder_resolve(const struct vb_qp *qp, struct vb_access access)
 {
-	return vb_likely(qp->attr.qp_access_flags & access.right)
-		       ? vb_access_resolve(qp->pd, access)
-		       : NULL;
+	if (vb_unlikely(!(qp->attr.qp_access_flags & access.right)))
+		return NULL;
+	char *memory = vb_access_resolve(qp->pd, access);
+
+	return vb_likely(memory) ? memory
+				 : vb_window_resolve(qp, access.address, access.length, access.key,
+						     access.right);
 }
 
 /* Places part of a Write. The whole of `target` is checked, unless it is empty. */
@@ -41,13 +46,20 @@ VB_INLINE enum vb_fault vb_responder_write(struct vb_qp *qp, struct vb_access ta
 	return vb_responder_deny(qp, target);
 }
 
+/* One store of the eight bytes at `from`. */
+enum vb_fault vb_responder_atomic_write(struct vb_qp *qp, uint32_t key, uint64_t address,
+					const void *from);
+/* `placement` and `level` are as for ibv_wr_flush, and need not have been checked. */
+enum vb_fault vb_responder_flush(struct vb_qp *qp, uint32_t key, uint64_t address, uint32_t length,
+				 unsigned int placement, unsigned int level);
+
 /* Queues the answer to a Read. Its key is checked in turn, by vb_responder_read. */
 enum vb_fault vb_responder_accept_read(struct vb_qp *qp, struct vb_access source,
 				       struct vb_reply **reply);
 enum vb_fault vb_responder_read(struct vb_qp *qp, struct vb_access source, uint32_t offset,
 				void *to, uint32_t size);
 
-/* For a Send with Invalidate. Only a key that gives remote access can be invalidated. */
+/* For a Send with Invalidate. */
 enum vb_fault vb_responder_invalidate(struct vb_qp *qp, uint32_t key);
 
 struct vb_atomic {

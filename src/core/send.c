@@ -22,6 +22,10 @@ static const struct {
 	[IBV_WR_RDMA_READ] = { "read", IBV_WC_RDMA_READ },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare and swap", IBV_WC_COMP_SWAP },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { "fetch and add", IBV_WC_FETCH_ADD },
+	[IBV_WR_LOCAL_INV] = { "invalidation", IBV_WC_LOCAL_INV },
+	[IBV_WR_BIND_MW] = { "bind", IBV_WC_BIND_MW },
+	[VB_WR_FLUSH] = { "flush", (enum ibv_wc_opcode)VB_WC_FLUSH },
+	[IBV_WR_ATOMIC_WRITE] = { "atomic write", IBV_WC_ATOMIC_WRITE },
 	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", IBV_WC_SEND },
 };
 
@@ -34,6 +38,7 @@ const char *vb_status_name(enum ibv_wc_status status)
 		STATUS(IBV_WC_LOC_ACCESS_ERR), STATUS(IBV_WC_REM_INV_REQ_ERR),
 		STATUS(IBV_WC_REM_ACCESS_ERR), STATUS(IBV_WC_REM_OP_ERR),
 		STATUS(IBV_WC_RETRY_EXC_ERR),  STATUS(IBV_WC_RNR_RETRY_EXC_ERR),
+		STATUS(IBV_WC_MW_BIND_ERR),
 	};
 #undef STATUS
 	return (size_t)status < vb_count_of(names) && names[status] ? names[status] : "an error";
@@ -79,7 +84,7 @@ void vb_send_flush(struct vb_qp *qp)
 	while (qp->sq.done != qp->sq.posted)
 		complete_in_error(qp, IBV_WC_WR_FLUSH_ERR);
 	qp->sent = qp->sq.done;
-	qp->reads_sent = 0;
+	qp->reads_sent = qp->locals = 0;
 }
 
 static void finish_drain(struct vb_qp *qp)
@@ -97,9 +102,49 @@ void vb_send_drain(struct vb_qp *qp)
 	finish_drain(qp);
 }
 
-/* Acts on what had to wait for earlier requests: a failure, or the end of a drain. */
+static void resume(struct vb_timer *timer)
+{
+	vb_send_start(vb_container_of(timer, struct vb_qp, after_locals));
+}
+
+static bool carry_out(struct vb_qp *qp, struct vb_send *send)
+{
+	bool binds = send->opcode == IBV_WR_BIND_MW;
+	const char *refusal = binds ? vb_window_bind(qp, &send->bind)
+				    : vb_invalidate(qp, send->key_to_invalidate);
+
+	if (!refusal)
+		return true;
+	(void)snprintf(qp->cause, sizeof(qp->cause), "rkey %#x: %s",
+		       binds ? send->bind.window_key : send->key_to_invalidate, refusal);
+	send->status = IBV_WC_MW_BIND_ERR;
+	return false;
+}
+
+static void run_locals(struct vb_qp *qp)
+{
+	uint32_t start = qp->sent;
+
+	while (qp->sq.done == qp->sent && vb_send_is_due(qp)) {
+		struct vb_send *send = vb_send_at(qp, qp->sent);
+
+		if (!(send->flags & VB_SEND_LOCAL) || !carry_out(qp, send))
+			break;
+		qp->locals--;
+		vb_send_advance(qp, send);
+		vb_hook(send_done, qp, send, IBV_WC_SUCCESS);
+		vb_send_succeed(qp, send);
+	}
+	/* Not at once, because the driver is in the middle of a completion. */
+	if (qp->sent != start && qp->sent != qp->sq.posted)
+		vb_timer_start(&qp->after_locals, 0, resume);
+}
+
+/* Acts on what had to wait for earlier requests: a local one, a failure, or the end of a drain. */
 void vb_send_settle(struct vb_qp *qp)
 {
+	run_locals(qp);
+
 	const struct vb_send *oldest = vb_send_at(qp, qp->sq.done);
 	char heading[96];
 
@@ -202,7 +247,7 @@ void vb_send_rewind(struct vb_qp *qp, uint32_t index)
 
 int vb_send_inline_begin(struct vb_send *send)
 {
-	if (vb_send_fetches(send))
+	if (vb_send_fetches(send) || send->opcode == VB_WR_FLUSH)
 		return vb_refuse(EINVAL, "a %s cannot be inline", operations[send->opcode].name);
 	send->flags |= IBV_SEND_INLINE;
 	send->length = 0;
@@ -233,6 +278,22 @@ static int copy_inline(const struct vb_qp *qp, struct vb_send *send, const struc
 	return error;
 }
 
+VB_OUT_OF_LINE static int copy_rare_target(struct vb_send *send, const struct ibv_send_wr *wr)
+{
+	if (send->opcode == VB_WR_FLUSH)
+		return vb_refuse(EINVAL, "only ibv_wr_flush can post a flush");
+	if (send->opcode == IBV_WR_BIND_MW) {
+		send->flags &= (uint8_t)~IBV_SEND_INLINE;
+		return vb_bind_describe(&send->bind, wr->bind_mw.mw, wr->bind_mw.rkey,
+					&wr->bind_mw.bind_info);
+	}
+	send->remote_address = wr->wr.atomic.remote_addr;
+	send->compare_add = wr->wr.atomic.compare_add;
+	send->swap = wr->wr.atomic.swap;
+	send->key = vb_send_is_atomic(send) ? wr->wr.atomic.rkey : wr->wr.rdma.rkey;
+	return 0;
+}
+
 VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 			  const struct ibv_send_wr *wr)
 {
@@ -241,11 +302,8 @@ VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 			return vb_refuse(EINVAL, "a datagram needs an address handle");
 		vb_send_address(qp, send, &vb_ah_of(wr->wr.ud.ah)->address, wr->wr.ud.remote_qpn,
 				wr->wr.ud.remote_qkey);
-	} else if (vb_unlikely(vb_send_is_atomic(send))) {
-		send->remote_address = wr->wr.atomic.remote_addr;
-		send->compare_add = wr->wr.atomic.compare_add;
-		send->swap = wr->wr.atomic.swap;
-		send->key = wr->wr.atomic.rkey;
+	} else if (vb_unlikely(wr->opcode > IBV_WR_RDMA_READ)) {
+		return copy_rare_target(send, wr);
 	} else if (vb_unlikely(wr->opcode == IBV_WR_RDMA_READ &&
 			       wr->num_sge > qp->device->attr.max_sge_rd)) {
 		return vb_refuse(EINVAL, "num_sge %d is above a read's max_sge_rd %d", wr->num_sge,
@@ -260,11 +318,24 @@ VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 /* A card finds a wrong length only when it comes to the request. */
 void vb_send_examine(struct vb_qp *qp, struct vb_send *send, uint64_t length)
 {
+	bool is_word = vb_send_is_atomic(send) || send->opcode == IBV_WR_ATOMIC_WRITE;
+
+	if (VB_BIT(send->opcode) & VB_LOCAL_OPCODES) {
+		send->length = 0;
+		send->flags |= VB_SEND_LOCAL;
+		qp->locals++;
+		vb_send_settle(qp);
+		return;
+	}
+	if (send->opcode == VB_WR_FLUSH) {
+		send->length = 0;
+		length = send->flush.length;
+	}
 	if (length > qp->max_message)
 		vb_send_fail(qp, send, IBV_WC_LOC_LEN_ERR,
 			     "its %" PRIu64 " bytes are above the limit of %u", length,
 			     qp->max_message);
-	else if (vb_send_is_atomic(send) && length != sizeof(uint64_t))
+	else if (is_word && length != sizeof(uint64_t))
 		vb_send_fail(qp, send, IBV_WC_LOC_LEN_ERR,
 			     "its buffer has %" PRIu64 " bytes, not 8", length);
 }

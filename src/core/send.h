@@ -8,9 +8,11 @@
 
 #include "core/hooks.h"
 #include "core/qp.h"
+#include "core/window.h"
 
 #define VB_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 #define VB_SEND_ADDRESSED 0x40 /* the builder has been told where it goes */
+#define VB_SEND_LOCAL 0x80     /* the core carries it out, once all before it have completed */
 #define VB_CONTROLLED_QKEY 0x80000000U
 
 struct vb_send {
@@ -28,8 +30,17 @@ struct vb_send {
 	union {
 		struct {
 			uint64_t remote_address;
-			uint64_t compare_add, swap;
+			union {
+				struct {
+					uint64_t compare_add, swap;
+				};
+				struct {
+					uint32_t length; /* the request's own is zero */
+					uint8_t placement, level;
+				} flush;
+			};
 		};
+		struct vb_bind bind;
 		struct {
 			struct ibv_ah_attr address;
 			uint32_t remote_qpn;
@@ -59,13 +70,18 @@ VB_INLINE bool vb_send_fetches(const struct vb_send *send)
 	return send->opcode == IBV_WR_RDMA_READ || vb_send_is_atomic(send);
 }
 
+/* Whether there is a request at `sent`, and the state lets it begin. */
+VB_INLINE bool vb_send_is_due(const struct vb_qp *qp)
+{
+	return qp->sent != qp->sq.posted &&
+	       (vb_likely(qp->state == IBV_QPS_RTS) ||
+		(qp->state == IBV_QPS_SQD && qp->sent != qp->drain_to));
+}
+
 /* The request at `sent`, if the state, fences and the limit on Reads let it go now. */
 VB_INLINE struct vb_send *vb_send_next(const struct vb_qp *qp)
 {
-	if (qp->sent == qp->sq.posted)
-		return NULL;
-	if (vb_unlikely(qp->state != IBV_QPS_RTS) &&
-	    (qp->state != IBV_QPS_SQD || qp->sent == qp->drain_to))
+	if (!vb_send_is_due(qp))
 		return NULL;
 
 	struct vb_send *send = vb_send_at(qp, qp->sent);
@@ -74,7 +90,7 @@ VB_INLINE struct vb_send *vb_send_next(const struct vb_qp *qp)
 	    ((send->flags & IBV_SEND_FENCE) ||
 	     (vb_send_fetches(send) && qp->reads_sent >= qp->attr.max_rd_atomic)))
 		return NULL;
-	return vb_likely(!send->status) ? send : NULL;
+	return vb_likely(!send->status && !(send->flags & VB_SEND_LOCAL)) ? send : NULL;
 }
 
 VB_INLINE void vb_send_advance(struct vb_qp *qp, const struct vb_send *send)
@@ -107,7 +123,7 @@ VB_INLINE void vb_send_succeed(struct vb_qp *qp, const struct vb_send *oldest)
 /* Completes the oldest request. If the next has failed, the queue pair now goes into error. */
 VB_INLINE void vb_send_complete(struct vb_qp *qp, const struct vb_send *oldest)
 {
-	if (vb_unlikely(qp->irregular || qp->state != IBV_QPS_RTS))
+	if (vb_unlikely(qp->irregular || qp->locals || qp->state != IBV_QPS_RTS))
 		vb_send_complete_slowly(qp, oldest);
 	else
 		vb_send_succeed(qp, oldest);

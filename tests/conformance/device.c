@@ -195,11 +195,7 @@ static void missing_capabilities_are_not_supported(void **state)
 	init.qp_type = IBV_QPT_RAW_PACKET;
 	assert_null_errno(ibv_create_qp(end->pd, &init), EOPNOTSUPP);
 	assert_null_errno(ibv_reg_dmabuf_mr(end->pd, 0, PAGE, 0, -1, 0), EOPNOTSUPP);
-	assert_null_errno(ibv_alloc_dm(end->context, &(struct ibv_alloc_dm_attr){ .length = 64 }),
-			  EOPNOTSUPP);
 	assert_int_equal(ibv_query_ece(end->qp, &ece), EOPNOTSUPP);
-	if (!limits.max_mw)
-		assert_null_errno(ibv_alloc_mw(end->pd, IBV_MW_TYPE_1), EOPNOTSUPP);
 	if (!limits.max_mcast_grp)
 		assert_int_equal(ibv_attach_mcast(end->qp, &(union ibv_gid){ { 0xff } }, 0xc001),
 				 EOPNOTSUPP);

@@ -69,16 +69,9 @@ static int query_device_ex(struct ibv_context *context,
 			   const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *attr, size_t size)
 {
-	const struct ibv_device_attr *plain = &device_of(context)->attr;
-	const struct ibv_device_attr_ex all = {
-		.orig_attr = *plain,
-		.completion_timestamp_mask = UINT64_MAX,
-		.hca_core_clock = VB_SECOND / 1000, /* in kHz; a tick is a nanosecond */
-		.device_cap_flags_ex = plain->device_cap_flags,
-		.phys_port_cnt_ex = plain->phys_port_cnt,
-	};
+	const struct ibv_device_attr_ex all = vb_device_attr_ex(device_of(context));
 
-	if ((input && input->comp_mask) || size < sizeof(*plain))
+	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
 		return vb_as_errno(-EINVAL);
 	return vb_as_errno(
 		VB_VERB("ibv_query_device", context, (copy_out(attr, size, &all, sizeof(all)), 0)));
@@ -200,6 +193,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	verbs->context.ops._compat_query_port = ibv_query_port;
 	vb_offer_cq_verbs(verbs);
 	vb_offer_domain_verbs(verbs);
+	vb_offer_memory_verbs(verbs);
 	vb_offer_qp_verbs(verbs);
 	return &verbs->context;
 }

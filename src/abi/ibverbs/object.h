@@ -31,4 +31,5 @@
 /* Each fills in its file's calls that programs reach through the context rather than by name. */
 void vb_offer_cq_verbs(struct verbs_context *verbs);
 void vb_offer_domain_verbs(struct verbs_context *verbs);
+void vb_offer_memory_verbs(struct verbs_context *verbs);
 void vb_offer_qp_verbs(struct verbs_context *verbs);

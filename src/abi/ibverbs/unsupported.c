@@ -38,14 +38,6 @@ void ibv_unimport_dm(struct ibv_dm *dm)
 
 /* Other ways to register memory */
 
-int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
-		 int access)
-{
-	errno = EOPNOTSUPP;
-	/* This code tells the caller that the old region is still valid. */
-	return IBV_REREG_MR_ERR_INPUT;
-}
-
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
 				 int fd, int access)
 {

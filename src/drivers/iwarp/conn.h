@@ -48,7 +48,7 @@ struct iw_transmitter {
 	struct iw_buffer output;
 	uint32_t messages[VB_QUEUES];
 	uint32_t offset;  /* into the request that is being framed */
-	uint32_t written; /* requests that the kernel has whole: sq.done <= written <= sent */
+	uint32_t written; /* requests that the kernel has whole; it may trail sq.done */
 	uint32_t longest_ulpdu;
 	enum vb_mpa_rtr empty_message; /* one that is due */
 	bool held;		       /* until the peer's first FPDU */

@@ -102,7 +102,7 @@ static enum vb_term take_atomic_request(struct iw_conn *conn, const struct vb_se
 /* Whatever was written before it has completed, so this can only be a Read or an atomic. */
 static struct vb_send *awaited_fetch(const struct iw_conn *conn)
 {
-	return conn->qp->sq.done == conn->tx.written ? NULL : vb_send_oldest(conn->qp);
+	return vb_before(conn->qp->sq.done, conn->tx.written) ? vb_send_oldest(conn->qp) : NULL;
 }
 
 static void finish_fetch(struct iw_conn *conn, const struct vb_send *send)

@@ -365,7 +365,8 @@ void iw_complete_written(struct iw_conn *conn)
 {
 	struct vb_qp *qp;
 
-	while ((qp = conn->qp) && qp->state != IBV_QPS_ERR && qp->sq.done != conn->tx.written) {
+	while ((qp = conn->qp) && qp->state != IBV_QPS_ERR &&
+	       vb_before(qp->sq.done, conn->tx.written)) {
 		const struct vb_send *oldest = vb_send_oldest(qp);
 
 		if (vb_send_fetches(oldest))
@@ -379,6 +380,9 @@ static void note_written(struct iw_conn *conn)
 	struct iw_transmitter *tx = &conn->tx;
 	const struct vb_qp *qp = conn->qp;
 
+	/* The core has completed binds and invalidations by itself. */
+	if (qp && vb_before(tx->written, qp->sq.done))
+		tx->written = qp->sq.done;
 	while (qp && tx->written != qp->sent &&
 	       vb_send_at(qp, tx->written)->mark <= tx->output.start)
 		tx->written++;

@@ -27,6 +27,9 @@ enum shm_kind {
 	SHM_READ,
 	SHM_COMPARE_SWAP,
 	SHM_FETCH_ADD,
+	SHM_SEND_WITH_INV = 9,
+	SHM_FLUSH = 14,
+	SHM_ATOMIC_WRITE,
 
 	SHM_SYNC =
 		32, /* opens a run of requests; after a refusal, all are dropped until the next */
@@ -70,7 +73,7 @@ struct shm_frame {
 	uint32_t offset; /* of this frame's bytes in it; a datagram's flow label and class */
 	uint32_t key;	 /* rkey, Q_Key, or the fault behind an abort */
 	union {
-		uint32_t immediate;
+		uint32_t immediate; /* or the key to invalidate */
 		uint32_t psn; /* of a sync, and of the request that a reply or an abort is for */
 	};
 	union {
@@ -88,6 +91,10 @@ struct shm_frame {
 		struct {
 			uint64_t compare_add, swap;
 		} atomic;
+		struct {
+			uint32_t length;
+			uint8_t placement, level;
+		} flush;
 		struct shm_sync sync;
 		struct shm_grant grant;
 	};

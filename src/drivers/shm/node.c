@@ -216,7 +216,8 @@ const struct vb_driver vb_shm_driver = {
 	.node_type = IBV_NODE_CA,
 	.transport = IBV_TRANSPORT_IB,
 	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD),
-	.opcodes = VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1,
+	.opcodes = (VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1) | VB_BIT(IBV_WR_SEND_WITH_INV) |
+		   VB_BIT(VB_WR_FLUSH) | VB_BIT(IBV_WR_ATOMIC_WRITE),
 	.qp_size = sizeof(struct shm_qp),
 	.cm = &shm_cm_driver,
 	.describe = describe,

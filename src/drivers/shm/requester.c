@@ -3,7 +3,10 @@
 
 _Static_assert((int)SHM_WRITE == IBV_WR_RDMA_WRITE && (int)SHM_SEND == IBV_WR_SEND &&
 		       (int)SHM_READ == IBV_WR_RDMA_READ &&
-		       (int)SHM_FETCH_ADD == IBV_WR_ATOMIC_FETCH_AND_ADD,
+		       (int)SHM_FETCH_ADD == IBV_WR_ATOMIC_FETCH_AND_ADD &&
+		       (int)SHM_SEND_WITH_INV == IBV_WR_SEND_WITH_INV &&
+		       (int)SHM_FLUSH == VB_WR_FLUSH &&
+		       (int)SHM_ATOMIC_WRITE == IBV_WR_ATOMIC_WRITE,
 	       "a request's kind is its opcode");
 _Static_assert((int)SHM_SOLICITED == IBV_SEND_SOLICITED, "the flag is copied as it is");
 
@@ -70,6 +73,10 @@ static enum step send_frame(struct shm_qp *qp, struct vb_send *send)
 		link->expects_frames = true;
 		/* Whatever followed a long Read would only be refused as SHM_BUSY. */
 		qp->tx.behind_reads |= send->length > SHM_CHUNK;
+	} else if (send->opcode == VB_WR_FLUSH) {
+		room.frame->flush.length = send->flush.length;
+		room.frame->flush.placement = send->flush.placement;
+		room.frame->flush.level = send->flush.level;
 	} else if (!vb_send_gather(&qp->core, send, qp->tx.offset, room.bytes, room.size)) {
 		return FAILED;
 	}

@@ -60,12 +60,13 @@ VB_INLINE struct vb_access target_of(const struct shm_frame *frame, unsigned int
 VB_INLINE void complete(struct shm_qp *qp, const struct shm_frame *frame, enum ibv_wc_opcode opcode)
 {
 	bool immediate = frame->kind != SHM_SEND;
+	unsigned int flag = frame->kind == SHM_SEND_WITH_INV ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
 
 	vb_receive_complete(&qp->core,
 			    (struct ibv_wc){ .opcode = opcode,
 					     .byte_len = frame->length,
 					     .imm_data = immediate ? frame->immediate : 0,
-					     .wc_flags = immediate ? IBV_WC_WITH_IMM : 0,
+					     .wc_flags = immediate ? flag : 0,
 					     .src_qp = frame->from_qpn,
 					     .slid = qp->core.attr.ah_attr.dlid },
 			    frame->flags & SHM_SOLICITED);
@@ -87,6 +88,8 @@ VB_INLINE enum vb_fault take_send(struct shm_qp *qp, const struct shm_frame *fra
 
 	if (vb_likely(!fault))
 		fault = vb_receive_place(&qp->core, piece.offset, piece.bytes, piece.size);
+	if (frame->kind == SHM_SEND_WITH_INV && !fault && piece.last)
+		fault = vb_responder_invalidate(&qp->core, frame->immediate);
 	if (vb_likely(!fault) && piece.last)
 		complete(qp, frame, IBV_WC_RECV);
 	return fault;
@@ -163,16 +166,36 @@ VB_COLD static enum vb_fault refuse_malformed(struct shm_qp *qp, const struct sh
 	return vb_responder_refuse(&qp->core, VB_FAULT_MALFORMED, "a frame is malformed");
 }
 
+/* Requests of one frame that need no reply. */
+static enum vb_fault take_placement(struct shm_qp *qp, const struct shm_frame *frame)
+{
+	enum vb_fault fault;
+
+	if (frame->kind == SHM_FLUSH)
+		fault = vb_responder_flush(&qp->core, frame->key, frame->address,
+					   frame->flush.length, frame->flush.placement,
+					   frame->flush.level);
+	else if (frame->length == sizeof(uint64_t))
+		fault = vb_responder_atomic_write(&qp->core, frame->key, frame->address,
+						  frame->bytes);
+	else
+		fault = refuse_malformed(qp, frame);
+	qp->rx.psn += !fault;
+	return fault;
+}
+
 static enum vb_fault take(struct shm_qp *qp, const struct shm_arrival *arrival)
 {
 	const struct shm_frame *frame = &arrival->frame;
 	uint64_t end = (uint64_t)frame->offset + arrival->size;
 
 	if (frame->offset != qp->rx.offset || frame->length > qp->rx.longest ||
-	    end > frame->length || frame->kind > SHM_FETCH_ADD ||
-	    !(qp->core.opcodes & VB_BIT(frame->kind)))
+	    end > frame->length || frame->kind >= SHM_SYNC ||
+	    !(qp->core.opcodes & ~VB_LOCAL_OPCODES & VB_BIT(frame->kind)))
 		return refuse_malformed(qp, frame);
-	if (frame->kind >= SHM_READ)
+	if (frame->kind >= SHM_FLUSH)
+		return take_placement(qp, frame);
+	if (frame->kind >= SHM_READ && frame->kind <= SHM_FETCH_ADD)
 		return take_fetch(qp, frame);
 	return take_bytes(qp, frame,
 			  (struct piece){ arrival->bytes, frame->offset, arrival->size,

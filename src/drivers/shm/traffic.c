@@ -171,7 +171,8 @@ void shm_link_serve_waiting(struct shm_link *link)
 
 VB_INLINE bool carries_bytes(const struct shm_frame *frame)
 {
-	return frame->kind <= SHM_SEND_WITH_IMM || frame->kind == SHM_REPLY ||
+	return frame->kind <= SHM_SEND_WITH_IMM || frame->kind == SHM_SEND_WITH_INV ||
+	       frame->kind == SHM_ATOMIC_WRITE || frame->kind == SHM_REPLY ||
 	       frame->kind == SHM_DATAGRAM || frame->kind == SHM_MULTICAST || frame->kind == SHM_CM;
 }
 

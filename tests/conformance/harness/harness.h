@@ -226,6 +226,7 @@ struct work {
 	unsigned int flags;
 	bool unsignaled;
 	uint32_t imm;
+	uint32_t invalidate;
 	uint64_t compare_add, swap;
 	struct ibv_ah *ah; /* with qkey, for UD */
 	uint32_t qkey;
@@ -262,6 +263,8 @@ struct ibv_wc expect_at(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status statu
 			int line);
 /* Waits for the next completion, whatever it is. */
 struct ibv_wc next_completion(struct ibv_cq *cq);
+/* Waits for the refusal of the request with id 0, of which only some devices tell the requester. */
+void expect_refused(struct pair pair, enum ibv_wc_status status);
 bool stays_empty(struct ibv_cq *cq);
 /* Proves that a connection works, with one send between the first bytes of the buffers. */
 void exchange(struct end *from, struct end *to);

@@ -7,7 +7,8 @@ static const struct profile profiles[] = {
 		/* ib */
 		.transport = IBV_TRANSPORT_IB,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
-		.features = IBTA | LIDS | WAITS_FOR_STOPPED | MULTICAST,
+		.features = IBTA | LIDS | WAITS_FOR_STOPPED | MULTICAST | PLACEMENT |
+			    REMOTE_INVALIDATION,
 		.max_inline = 1024,
 	},
 	{
@@ -22,7 +23,7 @@ static const struct profile profiles[] = {
 		/* iwarp */
 		.transport = IBV_TRANSPORT_IWARP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.features = ATOMICS | WAITS_FOR_STOPPED,
+		.features = ATOMICS | WAITS_FOR_STOPPED | REMOTE_INVALIDATION,
 		.max_inline = 1024,
 	},
 };

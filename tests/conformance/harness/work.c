@@ -37,7 +37,7 @@ void prepare(struct request *request, const struct end *end, const struct work *
 		.num_sge = work->length != 0,
 		.opcode = work->op,
 		.send_flags = work->flags | (work->unsignaled ? 0 : IBV_SEND_SIGNALED),
-		.imm_data = htobe32(work->imm),
+		.imm_data = work->invalidate ? work->invalidate : htobe32(work->imm),
 	};
 	if (work->ah) {
 		wr->wr.ud.ah = work->ah;
@@ -135,6 +135,13 @@ struct ibv_wc next_completion(struct ibv_cq *cq)
 
 	assert_int_equal(poll_for(cq, &wc, DEADLINE_MS), 1);
 	return wc;
+}
+
+void expect_refused(struct pair pair, enum ibv_wc_status status)
+{
+	if (has(ACKS))
+		expect(pair.a->send_cq, 0, status);
+	await(qp_state(pair.b) == IBV_QPS_ERR);
 }
 
 bool stays_empty(struct ibv_cq *cq)

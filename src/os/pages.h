@@ -1,0 +1,12 @@
+/* Asking the kernel to act on the pages that hold a range. Neither is a cancellation point. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "util/compiler.h"
+
+/* Only a hint: faults them in, so that their first use need not. */
+VB_API void vb_pages_populate(void *start, size_t size, bool to_write);
+/* Writes those that belong to a file to its storage. */
+bool vb_pages_persist(void *start, size_t size);
