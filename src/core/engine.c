@@ -209,7 +209,7 @@ static void offer_core(void)
 		taken ? EAGER_YIELDS : engine.eager_yields - (engine.eager_yields != 0);
 }
 
-void vb_program_found(bool something)
+bool vb_program_found(bool something)
 {
 	if (something) {
 		if (engine.empty_polls >= EMPTY_POLLS_TO_AWAIT)
@@ -220,9 +220,12 @@ void vb_program_found(bool something)
 	} else if (engine.empty_polls % EMPTY_POLLS_PER_CLOCK == 0) {
 		if (vb_timers_next() != VB_NEVER)
 			vb_timers_run(vb_now());
-		if (engine.eager_yields || engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0)
+		if (engine.eager_yields || engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
 			offer_core();
+			return true;
+		}
 	}
+	return false;
 }
 
 static void hand_back(void)

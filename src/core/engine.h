@@ -55,7 +55,8 @@ bool vb_progress(enum vb_pass pass);
 
 /* What the program is doing, as far as the verbs show. */
 void vb_program_polls(void);
-void vb_program_found(bool something);
+/* Returns whether it gave the core away. The caller then looks again, for "empty" is stale. */
+bool vb_program_found(bool something);
 void vb_program_may_sleep(void);
 void vb_program_woken(void);
 /* Polls for the program until `list` has an entry, and returns whether it has. */

@@ -28,14 +28,15 @@ VB_INLINE int poll_cq(struct vb_cq *cq, int most, struct ibv_wc *wc, bool observ
 	bool spinning = !may_sleep_unseen(cq);
 	int count = 0;
 
-	take_in(cq, most, spinning);
-	for (; count < most && cq->tail != cq->head; count++)
-		wc[count] = vb_cq_pop(cq)->wc;
-	if (observed && count)
-		vb_hook(polled, cq, wc, count);
-	if (vb_unlikely(cq->overrun) && !count)
-		count = -EOVERFLOW;
-	vb_program_found(count || !spinning);
+	do {
+		take_in(cq, most, spinning);
+		for (; count < most && cq->tail != cq->head; count++)
+			wc[count] = vb_cq_pop(cq)->wc;
+		if (observed && count)
+			vb_hook(polled, cq, wc, count);
+		if (vb_unlikely(cq->overrun) && !count)
+			count = -EOVERFLOW;
+	} while (vb_unlikely(vb_program_found(count || !spinning)));
 	return count;
 }
 
@@ -108,15 +109,17 @@ VB_INLINE int start_batch(struct vb_cq *cq, const struct ibv_poll_cq_attr *attr,
 {
 	if (vb_unlikely(attr && attr->comp_mask))
 		return EINVAL;
-	vb_turn_await(&cq->turn);
-	bool spinning = !may_sleep_unseen(cq);
+	bool spinning;
+	int error;
 
-	take_in(cq, 1, spinning);
-	int error = observed ? tell_polled(cq, advance(cq)) : advance(cq);
-
-	if (!error)
-		vb_turn_take(&cq->turn);
-	vb_program_found(!error || !spinning);
+	do {
+		vb_turn_await(&cq->turn);
+		spinning = !may_sleep_unseen(cq);
+		take_in(cq, 1, spinning);
+		error = observed ? tell_polled(cq, advance(cq)) : advance(cq);
+		if (!error)
+			vb_turn_take(&cq->turn);
+	} while (vb_unlikely(vb_program_found(!error || !spinning)));
 	return error;
 }
 
