@@ -19,6 +19,8 @@ MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev
 TEST_PACKAGES := libcmocka-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest spin valgrind
+MIDDLEWARE_PACKAGES := iproute2 qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
+	libopenmpi-dev
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
 
 install = @tools/install-packages $(BUILD_PACKAGES) $(1)
@@ -39,7 +41,8 @@ demo:
 	@bench/demo $(BUILD)
 
 tests:
-	$(call install,$(TEST_PACKAGES))
+	$(call install,$(TEST_PACKAGES) $(if $(SANITIZE),,$(MIDDLEWARE_PACKAGES)))
+	$(if $(SANITIZE),,@tools/unpack-package "$(CURDIR)/$(BUILD)/packages" tgt)
 	$(call configure,-DBUILD_TESTING=ON)
 	$(compile)
 

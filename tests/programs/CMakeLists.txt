@@ -61,3 +61,5 @@ add_program_test(forbidden rping)
 # iWARP has no datagrams.
 list(REMOVE_ITEM devices iwarp)
 add_program_test(system udaddy)
+
+include(middleware.cmake)
