@@ -72,6 +72,13 @@ union vb_address vb_address_from_gid(const union ibv_gid *gid, uint16_t port)
 	return address;
 }
 
+struct vb_address_text vb_gid_text(const union ibv_gid *gid)
+{
+	union vb_address address = vb_address_from_gid(gid, 0);
+
+	return vb_address_text(&address);
+}
+
 union vb_address vb_address_wildcard(sa_family_t family, uint16_t port)
 {
 	return (union vb_address){ .v6 = { .sin6_family = family, .sin6_port = htons(port) } };
@@ -89,7 +96,7 @@ union vb_address vb_address_loopback(sa_family_t family, uint16_t port)
 }
 
 /* These count as local even where the loopback interface is down, as in a new namespace. */
-static bool is_loopback(const union vb_address *address)
+bool vb_address_is_loopback(const union vb_address *address)
 {
 	if (address->any.sa_family == AF_INET)
 		return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
@@ -112,8 +119,8 @@ bool vb_address_is_local(const union vb_address *address)
 {
 	union vb_address host = *address;
 
-	if (is_loopback(address) || is_group(address))
-		return is_loopback(address);
+	if (vb_address_is_loopback(address) || is_group(address))
+		return vb_address_is_loopback(address);
 	vb_address_set_port(&host, 0);
 
 	int probe = open_probe(address);
@@ -128,7 +135,7 @@ int vb_address_route(const union vb_address *remote, union vb_address *local)
 	socklen_t size = sizeof(*local);
 
 	*local = vb_address_loopback(remote->any.sa_family, 0);
-	if (is_loopback(remote))
+	if (vb_address_is_loopback(remote))
 		return 0;
 
 	int probe = open_probe(remote), error = probe < 0 ? probe : 0;

@@ -36,12 +36,14 @@ int vb_address_read(union vb_address *address, const struct sockaddr *from);
 union vb_address vb_address_wildcard(sa_family_t family, uint16_t port);
 union vb_address vb_address_loopback(sa_family_t family, uint16_t port);
 bool vb_address_is_wildcard(const union vb_address *address);
+bool vb_address_is_loopback(const union vb_address *address);
 /* Ignores the ports. */
 bool vb_address_same_host(const union vb_address *a, const union vb_address *b);
 struct vb_address_text vb_address_text(const union vb_address *address);
 /* As RoCE has them: IPv4 is mapped. */
 union ibv_gid vb_address_to_gid(const union vb_address *address);
 union vb_address vb_address_from_gid(const union ibv_gid *gid, uint16_t port);
+struct vb_address_text vb_gid_text(const union ibv_gid *gid);
 
 bool vb_address_is_local(const union vb_address *address);
 /* The address from which this host would send to `remote`, with port zero. Sends nothing. */

@@ -155,10 +155,14 @@ struct vb_cm_driver {
 	 * nobody listens, and -EINPROGRESS if it will call vb_ib_resume.
 	 */
 	int (*send)(struct vb_ib_path *path, const struct vb_ib_message *message);
+	/* Optional: makes a communication id, by which messages can be led here, of random bits. */
+	uint32_t (*make_id)(const struct vb_ib_path *path, uint32_t random);
 	/* Messages can be lost, so the protocol repeats them, and gives up on a silent peer. */
 	bool lossy;
 };
 
+/* Whether the address is the id's own, or is within its wildcard. */
+bool vb_cm_covers(const struct vb_cm_id *id, const union vb_address *address);
 /* The listener for requests to this address and port, or NULL. */
 struct vb_cm_id *vb_cm_find_listener(enum rdma_port_space space, const union vb_address *local);
 /* The first device of this driver that leads from `local` to `remote`, or NULL. */

@@ -47,7 +47,7 @@ static struct vb_ib_peer peer_at(const struct vb_ib_path *path)
 	struct vb_ib_peer peer = { .driver = driver_of(path) };
 
 	if (peer.driver->lossy)
-		peer.host = vb_address_to_gid(&path->remote);
+		peer.host = path->address.grh.dgid;
 	else
 		peer.route = path->route;
 	return peer;
@@ -63,6 +63,8 @@ struct vb_ib_connection *vb_ib_create(const struct vb_ib_path *path)
 	do {
 		connection->transaction = vb_random();
 		connection->number = (uint32_t)connection->transaction;
+		if (driver_of(path)->make_id)
+			connection->number = driver_of(path)->make_id(path, connection->number);
 	} while (!connection->number || RB_INSERT(number_tree, &numbers, connection));
 	connection->psn = (connection->transaction >> 32) & VB_IB_24_BITS;
 	return connection;
@@ -268,6 +270,19 @@ void vb_ib_route_lost(const struct vb_cm_driver *driver, uint64_t route)
 		unfile(connection);
 		refuse(connection, VB_IB_BY_CONSUMER);
 	}
+}
+
+void vb_ib_ids_lost(const struct vb_cm_driver *driver, const union ibv_gid *host, uint32_t first,
+		    uint32_t count)
+{
+	struct vb_ib_connection key = { .peer = { .driver = driver, .host = *host } };
+
+	for (struct vb_ib_connection *connection = RB_NFIND(peer_tree, &peers, &key);
+	     connection && !memcmp(&connection->peer, &key.peer, sizeof(key.peer));
+	     connection = RB_NEXT(peer_tree, &peers, connection))
+		if (connection->peer_number - first < count &&
+		    connection->state < VB_IB_DREQ_RECEIVED)
+			refuse(connection, VB_IB_BY_CONSUMER);
 }
 
 /* A kernel would do this for us. On a path that is not lossy, the peer sees us go. */

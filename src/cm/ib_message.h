@@ -82,3 +82,6 @@ void vb_ib_receive(const struct vb_ib_path *path, const struct vb_ib_message *me
 void vb_ib_resume(uint32_t sender_id, bool refused);
 /* For a driver that is not lossy: ends the connections on this route, whose peer is dead. */
 void vb_ib_route_lost(const struct vb_cm_driver *driver, uint64_t route);
+/* For one that is: ends those whose peer at this host has an id in this range, and is dead. */
+void vb_ib_ids_lost(const struct vb_cm_driver *driver, const union ibv_gid *host, uint32_t first,
+		    uint32_t count);

@@ -68,7 +68,7 @@ static struct vb_cm_id *next_beside(struct vb_cm_id *id)
 	return next && place(next) == place(id) ? next : NULL;
 }
 
-static bool covers(const struct vb_cm_id *id, const union vb_address *address)
+bool vb_cm_covers(const struct vb_cm_id *id, const union vb_address *address)
 {
 	const union vb_address *own = vb_cm_local(id);
 
@@ -83,7 +83,7 @@ static int check_clash(const struct vb_cm_id *id)
 {
 	for (struct vb_cm_id *other = first_at(place(id));
 	     other && !(other->shares_port && id->shares_port); other = next_beside(other))
-		if (covers(id, vb_cm_local(other)) || covers(other, vb_cm_local(id)))
+		if (vb_cm_covers(id, vb_cm_local(other)) || vb_cm_covers(other, vb_cm_local(id)))
 			return vb_address_is_wildcard(vb_cm_local(other)) ? -EADDRNOTAVAIL
 									  : -EADDRINUSE;
 	return 0;
@@ -99,7 +99,7 @@ struct vb_cm_id *vb_cm_find_listener(enum rdma_port_space space, const union vb_
 {
 	for (struct vb_cm_id *id = first_at(place_of(space, vb_address_port(local)));
 	     id && !id->shares_port; id = next_beside(id))
-		if (id->state == VB_CM_LISTENING && covers(id, local))
+		if (id->state == VB_CM_LISTENING && vb_cm_covers(id, local))
 			return id;
 	return NULL;
 }

@@ -1,12 +1,12 @@
 #include "core/ah.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/hooks.h"
 #include "core/log.h"
+#include "wire/roce.h"
 
 int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *address)
 {
@@ -53,15 +53,15 @@ int vb_ah_destroy(struct vb_ah *ah)
 	return 0;
 }
 
-static int find_gid(const struct vb_device *device, uint8_t port, const union ibv_gid *gid)
+int vb_gid_find(const struct vb_device *device, const union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
 
 	for (int index = 0; index < device->port.gid_tbl_len; index++)
-		if (!vb_query_gid(device, port, (uint32_t)index, &entry) &&
+		if (!vb_query_gid(device, VB_PORT, (uint32_t)index, &entry) &&
 		    !memcmp(entry.gid.raw, gid->raw, sizeof(gid->raw)))
 			return index;
-	return vb_refuse(ENOENT, "the datagram's destination is none of this port's GIDs");
+	return -ENOENT;
 }
 
 int vb_address_of_sender(const struct vb_device *device, uint8_t port, const struct ibv_wc *wc,
@@ -76,22 +76,21 @@ int vb_address_of_sender(const struct vb_device *device, uint8_t port, const str
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 
-	/* The header lies in the program's buffer, at any alignment. */
-	struct ibv_grh header;
+	struct vb_route route;
 
-	memcpy(&header, (const void *)grh, sizeof(header));
-	uint32_t first_word = be32toh(header.version_tclass_flow);
-	int index = find_gid(device, port, &header.dgid);
+	if (!vb_grh_parse((const uint8_t *)grh, &route))
+		return vb_refuse(EPROTONOSUPPORT, "the GRH is neither an IPv4 nor an IPv6 header");
+	int index = port == VB_PORT ? vb_gid_find(device, &route.destination) : -ENOENT;
 
 	if (index < 0)
-		return index;
+		return vb_refuse(ENOENT, "the datagram's destination is none of this port's GIDs");
 	address->is_global = 1;
 	address->grh = (struct ibv_global_route){
-		.dgid = header.sgid,
-		.flow_label = first_word & 0xfffff,
+		.dgid = route.source,
+		.flow_label = route.flow_label,
 		.sgid_index = (uint8_t)index,
-		.hop_limit = header.hop_limit,
-		.traffic_class = (uint8_t)(first_word >> 20),
+		.hop_limit = route.hop_limit,
+		.traffic_class = route.traffic_class,
 	};
 	return 0;
 }

@@ -14,6 +14,8 @@ static inline struct vb_ah *vb_ah_of(struct ibv_ah *ah)
 	return vb_container_of(ah, struct vb_ah, ibv);
 }
 
+/* The first index in the device's table that has this GID, or -ENOENT. */
+int vb_gid_find(const struct vb_device *device, const union ibv_gid *gid);
 int vb_address_check(const struct vb_device *device, const struct ibv_ah_attr *address);
 VB_API int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *address,
 			struct vb_ah **created);

@@ -50,6 +50,8 @@ struct vb_driver {
 	void (*destroy_qp)(struct vb_qp *qp);
 	/* Optional: may refuse an address that the core's checks allow. */
 	int (*check_address)(const struct vb_device *device, const struct ibv_ah_attr *address);
+	/* Optional: the last step of a change by request that can fail. */
+	int (*prepare)(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 	/* The state or attributes have changed, by request or by a fault. Nothing is flushed yet.
 	 */
 	void (*moved)(struct vb_qp *qp, enum ibv_qp_state from);

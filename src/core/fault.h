@@ -21,5 +21,8 @@ enum vb_fault {
 	VB_FAULT_MALFORMED,
 	/* IBV_WC_REM_OP_ERR */
 	VB_FAULT_RECEIVE_BUFFER,
+	/* All that a NAK tells a requester of the first two kinds. */
+	VB_FAULT_SOME_ACCESS,
+	VB_FAULT_SOME_REQUEST,
 	VB_FAULTS,
 };

@@ -137,11 +137,12 @@ __attribute__((destructor)) static void before_exit(void)
 	if (!watching || vb_lock_is_mine())
 		return;
 	vb_enter();
-	vb_list_each(observer, &observers, struct vb_process_observer, node)
-		observer->exit();
 	for (int i = 0, count = vb_devices(&devices); i < count; i++)
 		if (!vb_list_empty(&devices[i].contexts) && devices[i].driver->exit)
 			devices[i].driver->exit(&devices[i]);
+	/* After the drivers: a peer that is told to disconnect no longer waits for their acks. */
+	vb_list_each(observer, &observers, struct vb_process_observer, node)
+		observer->exit();
 	/* Valgrind reports the memory of a thread that is still running as lost. */
 	vb_engine_stop_thread();
 	vb_leave();

@@ -203,6 +203,8 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	if (!error)
 		error = check_values(qp, attr, mask);
+	if (!error && qp->driver->prepare)
+		error = qp->driver->prepare(qp, attr, mask);
 	if (error)
 		return error;
 	if (to == IBV_QPS_SQD && from != to)

@@ -6,8 +6,7 @@
 
 #include "core/fault.h"
 #include "core/qp.h"
-
-#define VB_GRH_SIZE 40
+#include "wire/roce.h"
 
 struct vb_receive {
 	uint64_t wr_id;

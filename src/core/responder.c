@@ -25,6 +25,11 @@ static const struct {
 	[VB_FAULT_MALFORMED] = { IBV_WC_REM_INV_REQ_ERR,
 				 "the request is malformed, as when the path MTUs differ" },
 	[VB_FAULT_RECEIVE_BUFFER] = { IBV_WC_REM_OP_ERR, "the receive buffer cannot be written" },
+	[VB_FAULT_SOME_ACCESS] = { IBV_WC_REM_ACCESS_ERR,
+				   "the rkey, its range or its rights do not allow that" },
+	[VB_FAULT_SOME_REQUEST] = { IBV_WC_REM_INV_REQ_ERR,
+				    "check its receive's length, qp_access_flags, "
+				    "max_dest_rd_atomic and path MTU" },
 };
 
 enum ibv_wc_status vb_fault_status(enum vb_fault fault)

@@ -195,6 +195,16 @@ void vb_send_fail_remotely(struct vb_qp *qp, struct vb_send *send, enum vb_fault
 		     qp->attr.dest_qp_num, send->length, target, vb_fault_text(fault));
 }
 
+bool vb_send_survives_rnr(struct vb_qp *qp, struct vb_send *send, unsigned int retries)
+{
+	if (qp->attr.rnr_retry == VB_RNR_RETRY_FOREVER || retries < qp->attr.rnr_retry)
+		return true;
+	vb_send_fail(qp, send, IBV_WC_RNR_RETRY_EXC_ERR,
+		     "peer QP %#x had no receive posted, and rnr_retry is %u", qp->attr.dest_qp_num,
+		     qp->attr.rnr_retry);
+	return false;
+}
+
 static unsigned int right_needed(const struct vb_qp *qp, const struct vb_send *send)
 {
 	/* No region has a remote right to write without the local one. */

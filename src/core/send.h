@@ -133,6 +133,8 @@ VB_INLINE void vb_send_complete(struct vb_qp *qp, const struct vb_send *oldest)
 VB_COLD VB_PRINTF(4) void vb_send_fail(struct vb_qp *qp, struct vb_send *send,
 				       enum ibv_wc_status status, const char *format, ...);
 VB_COLD void vb_send_fail_remotely(struct vb_qp *qp, struct vb_send *send, enum vb_fault fault);
+/* For an RNR NAK, after that many earlier ones. Fails the request if its retries are spent. */
+VB_COLD bool vb_send_survives_rnr(struct vb_qp *qp, struct vb_send *send, unsigned int retries);
 VB_COLD void vb_send_deny(struct vb_qp *qp, struct vb_send *send, const struct ibv_sge *sge);
 
 VB_INLINE struct vb_buffers vb_send_buffers(const struct vb_qp *qp, const struct vb_send *send)

@@ -164,8 +164,8 @@ static int join(void)
 	return 0;
 }
 
-int vb_traffic_open(struct vb_traffic *traffic, int fd, unsigned int events,
-		    vb_traffic_handler *ready)
+int vb_traffic_borrow(struct vb_traffic *traffic, int fd, unsigned int events,
+		      vb_traffic_handler *ready)
 {
 	vb_assert_locked();
 	int error = vb_listed(&sockets.source.node) ? 0 : join();
@@ -175,9 +175,17 @@ int vb_traffic_open(struct vb_traffic *traffic, int fd, unsigned int events,
 		sockets.count += !error;
 		leave_if_unused();
 	}
+	*traffic = (struct vb_traffic){ .fd = error ? -1 : fd, .events = events, .ready = ready };
+	return error;
+}
+
+int vb_traffic_open(struct vb_traffic *traffic, int fd, unsigned int events,
+		    vb_traffic_handler *ready)
+{
+	int error = vb_traffic_borrow(traffic, fd, events, ready);
+
 	if (error)
 		vb_fd_close(fd);
-	*traffic = (struct vb_traffic){ .fd = error ? -1 : fd, .events = events, .ready = ready };
 	return error;
 }
 

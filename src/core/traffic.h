@@ -27,6 +27,9 @@ struct vb_traffic {
 /* Events are those of poll(2), and level-triggered. On failure the descriptor is closed. */
 int vb_traffic_open(struct vb_traffic *traffic, int fd, unsigned int events,
 		    vb_traffic_handler *ready);
+/* The same for a descriptor that stays the caller's, who must detach it. */
+int vb_traffic_borrow(struct vb_traffic *traffic, int fd, unsigned int events,
+		      vb_traffic_handler *ready);
 /* Costs nothing if the events stay the same. */
 void vb_traffic_change(struct vb_traffic *traffic, unsigned int events);
 /* The handler is not called again. Returns the descriptor, still open. */

@@ -94,12 +94,8 @@ static void not_ready(struct shm_qp *qp, struct vb_send *send, uint8_t timer_cod
 	if (attr->rnr_retry == VB_RNR_RETRY_FOREVER)
 		vb_timer_start(&qp->timer, MIN(delay, FIRST_EARLY_RETRY << MIN(tries, 12)),
 			       try_again);
-	else if (tries < attr->rnr_retry)
+	else if (vb_send_survives_rnr(&qp->core, send, tries))
 		vb_timer_start(&qp->timer, delay, try_again);
-	else
-		vb_send_fail(&qp->core, send, IBV_WC_RNR_RETRY_EXC_ERR,
-			     "peer QP %#x had no receive posted, and rnr_retry is %u",
-			     attr->dest_qp_num, attr->rnr_retry);
 }
 
 static void act_on(struct shm_qp *qp, struct vb_send *send, struct shm_verdict verdict)
