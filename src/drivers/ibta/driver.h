@@ -1,0 +1,24 @@
+/* The transport's share of a driver's tables. A link adds all that concerns addresses. */
+#pragma once
+
+#include "cm/ib_message.h"
+#include "drivers/ibta/qp.h"
+
+#define IBTA_VERBS(cm_table)                                                                       \
+	.node_type = IBV_NODE_CA, .transport = IBV_TRANSPORT_IB,                                   \
+	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD),                  \
+	.opcodes = VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1, .qp_size = sizeof(struct ibta_qp), \
+	.cm = (cm_table), .close = ibta_close, .exit = ibta_exit, .forget = ibta_forget,           \
+	.create_qp = ibta_create_qp, .destroy_qp = ibta_destroy_qp,                                \
+	.check_address = ibta_check_address, .prepare = ibta_qp_prepare, .moved = ibta_qp_moved,   \
+	.transmit = ibta_qp_transmit
+
+#define IBTA_CM                                                                                    \
+	.protocol = &vb_ib_protocol, .has_datagrams = true, .lossy = true,                         \
+	.find_qp = ibta_cm_find_qp, .send = ibta_cm_send, .make_id = ibta_cm_make_id
+
+/* cm.c */
+struct vb_qp *ibta_cm_find_qp(struct vb_device *device, uint32_t number);
+int ibta_cm_find_path(struct vb_ib_path *path);
+int ibta_cm_send(struct vb_ib_path *path, const struct vb_ib_message *message);
+uint32_t ibta_cm_make_id(const struct vb_ib_path *path, uint32_t random);
