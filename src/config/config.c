@@ -25,6 +25,7 @@ static const struct {
 } kinds[] = {
 	[VB_DEVICE_IB] = { .name = "ib", .device_prefix = "vb_ib" },
 	[VB_DEVICE_IWARP] = { .name = "iwarp", .device_prefix = "vb_iw", .takes_interface = true },
+	[VB_DEVICE_ROCE] = { .name = "roce", .device_prefix = "vb_roce", .takes_interface = true },
 };
 
 #define KIND_COUNT (sizeof(kinds) / sizeof(kinds[0]))

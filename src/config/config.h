@@ -15,6 +15,7 @@
 enum vb_device_kind {
 	VB_DEVICE_IB,
 	VB_DEVICE_IWARP,
+	VB_DEVICE_ROCE,
 };
 
 enum vb_verbosity {

@@ -1,5 +1,5 @@
 # One program a topic, linked against the system's libraries and run on every device.
-set(devices ib iwarp)
+set(devices ib iwarp roce)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
 add_library(harness STATIC ${sources})
@@ -9,10 +9,16 @@ target_link_libraries(harness PUBLIC ${CMOCKA} ibverbs rdmacm pthread)
 target_compile_options(harness PUBLIC -Wno-override-init -Wno-missing-field-initializers)
 
 # Runs a command under `verbena run`, on a fabric that no other test or build folder shares.
+# A roce device gets a network of its own, through `mangler` if that is set.
 function(add_device_test name device)
 	string(MD5 fabric "${PROJECT_BINARY_DIR} ${name}")
 	string(SUBSTRING ${fabric} 0 16 fabric)
-	add_test(NAME ${name} COMMAND verbena run --device ${device} --fabric ${fabric} -- ${ARGN})
+	if(device STREQUAL roce)
+		set(network ${PROJECT_SOURCE_DIR}/tools/isolate ${mangler})
+	endif()
+	add_test(NAME ${name} COMMAND ${network}
+		$<TARGET_FILE:verbena> run --device ${device} --fabric ${fabric} -- ${ARGN})
+	set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 	# Forked children start threads. ASan's own stack checks do not survive pthread_cancel(),
 	# unless it keeps the variables off the real stack.
 	set_tests_properties(${name} PROPERTIES ENVIRONMENT

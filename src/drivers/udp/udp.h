@@ -1,0 +1,141 @@
+/*
+ * The UDP link. One user's processes share port 4791 of an address as a group of sockets, and a
+ * filter program steers each packet to the socket of the process that it is for.
+ *
+ * What the program is made from, each process publishes as the names of local sockets. Those need
+ * no file, can be read while their owner is stopped, and vanish when it dies.
+ */
+#pragma once
+
+#include "drivers/ibta/link.h"
+#include "drivers/udp/gids.h"
+#include "os/udp.h"
+#include "wire/ib.h"
+
+#define UDP_NO_INDEX UINT32_MAX
+#define UDP_NO_BLOCK 0
+#define UDP_LARGEST_PACKET (4096 + VB_IB_OVERHEAD)
+
+/* Who is in an address's group, and who listens there. */
+struct udp_roster {
+	uint32_t index_of[IBTA_LAST_BLOCK + 1]; /* each block's socket, or UDP_NO_INDEX */
+	uint32_t members;
+	uint32_t service_count;
+	struct udp_service {
+		uint32_t id; /* the port space and the port */
+		uint32_t block;
+	} * services;
+};
+
+struct udp_channel {
+	struct vb_list entry;
+	union ibv_gid local;
+	unsigned int interface;
+	int receiver, sender;
+	uint16_t source_port;
+	bool sends_singly; /* the interface cannot take runs */
+	struct vb_icrc_memo memo;
+
+	uint32_t index; /* of `receiver` in its group, as published under `name` */
+	int name;
+	uint32_t probe_round, probe_hit;
+	bool doubts_index;
+	struct udp_roster roster;
+	struct udp_strays {
+		struct vb_list list;
+		unsigned int count;
+		struct vb_timer timer;
+		uint64_t sorted_at;
+	} strays;
+	uint8_t arrivals[VB_UDP_LARGEST];
+};
+
+/* This process. */
+extern struct udp_member {
+	uint32_t block;
+	struct vb_list channels;
+} udp_self;
+
+extern const struct ibta_driver vb_udp_driver;
+
+/* names.c */
+struct udp_name {
+	char text[108];
+};
+
+VB_PRINTF(2) struct udp_name udp_name(const struct udp_channel *channel, const char *format, ...);
+struct udp_name udp_port_name(const union ibv_gid *local, uint32_t service);
+/* These two return a socket that holds the name. */
+int udp_publish_index(const struct udp_channel *channel, uint32_t index);
+int udp_publish_service(const struct udp_channel *channel, uint32_t service);
+/* Reads the channel's roster afresh, and returns whether it has changed. */
+bool udp_roster_read(struct udp_channel *channel);
+
+/* steering.c */
+int udp_steer(const struct udp_channel *channel);
+/* The block that a packet is for, by the same rules; UDP_NO_BLOCK if it does not say. */
+uint32_t udp_addressee(const struct udp_roster *roster, const struct ibta_frame *frame);
+/* Whether it is a REJ from a peer that gave up before it learnt our id. */
+bool udp_is_withdrawal(const struct ibta_frame *frame);
+
+/* channel.c */
+int udp_channel_open(const struct vb_device *device, const union ibv_gid *local, void **opened,
+		     char *why);
+void udp_channel_close(void *state);
+void udp_send(void *state, const struct vb_route *route, const struct ibta_frame *frames,
+	      size_t count);
+int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IBTA_BATCH_PACKETS]);
+int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *reach);
+
+/* group.c */
+enum udp_news {
+	UDP_PACKETS_STRAYED,
+	UDP_MEMBERS_CHANGED,
+	UDP_WARNED, /* by another process, that our index may be wrong */
+};
+
+int udp_group_enter(struct udp_channel *channel);
+/* Brings the roster and the filter up to date. */
+int udp_group_refresh(struct udp_channel *channel);
+/* Something has changed, so this process's sockets may have moved. */
+void udp_groups_review(enum udp_news news);
+void udp_probe_arrives(struct udp_channel *channel, const struct vb_route *route,
+		       const struct ibta_frame *frame);
+void udp_groups_stop(void);
+void udp_groups_forget(void);
+
+/* strays.c */
+/* Keeps a packet that is not plainly ours, until its owner is known. */
+void udp_stray_keep(struct udp_channel *channel, const struct vb_route *route,
+		    const struct ibta_frame *frame);
+void udp_strays_discard(struct udp_channel *channel);
+
+/* ties.c */
+int udp_join(char *why);
+void udp_leave(void);
+void udp_forget(void);
+/* Watches for that block's death, which may move other sockets. */
+void udp_tie(uint32_t block);
+void udp_watch(const union ibv_gid *host, uint32_t block);
+/* Hands over a packet that was steered wrongly; with none, only the news that some might be. */
+void udp_forward(uint32_t block, const struct vb_route *route, const struct ibta_frame *frame);
+
+/* ports.c */
+struct udp_binding {
+	struct vb_cm_binding cm;
+	int sign;
+	size_t count;
+	struct udp_hold {
+		const struct vb_device *device;
+		union ibv_gid local;
+		int claim, service; /* sockets that hold names, or negative */
+		struct udp_channel *channel;
+	} * holds;
+};
+
+bool udp_reaches(const struct vb_device *device, const union vb_address *local,
+		 const union vb_address *remote);
+int udp_find_path(struct vb_ib_path *path);
+int udp_bind(struct vb_cm_binding *binding);
+int udp_listen(struct vb_cm_binding *binding);
+void udp_unbind(struct vb_cm_binding *binding);

@@ -1,0 +1,218 @@
+#include "os/udp.h"
+
+#include <errno.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os/clock.h"
+#include "os/fd.h"
+
+/* The kernel cuts this down to its own limit, then doubles it. */
+#define BUFFER_WANTED (4 << 20)
+#define LONGEST_WAIT (2 * VB_MILLISECOND)
+
+/* The two families name the same things differently. */
+static const struct family {
+	int level, hop_limit, traffic_class, show_hop_limit, show_traffic_class, mtu, discovery;
+} ipv4 = { IPPROTO_IP, IP_TTL, IP_TOS, IP_RECVTTL, IP_RECVTOS, IP_MTU, IP_MTU_DISCOVER },
+  ipv6 = { IPPROTO_IPV6,    IPV6_HOPLIMIT, IPV6_TCLASS,	     IPV6_RECVHOPLIMIT,
+	   IPV6_RECVTCLASS, IPV6_MTU,	   IPV6_MTU_DISCOVER };
+
+_Static_assert(IP_PMTUDISC_DO == IPV6_PMTUDISC_DO, "one value serves both families");
+
+struct control {
+	_Alignas(struct cmsghdr) char space[3 * CMSG_SPACE(sizeof(int))];
+};
+
+static const struct family *family_of(const struct sockaddr *address)
+{
+	return address->sa_family == AF_INET ? &ipv4 : &ipv6;
+}
+
+static int set(int fd, int level, int name, int value)
+{
+	return setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int get(int fd, int level, int name)
+{
+	int value;
+	socklen_t size = sizeof(value);
+
+	return getsockopt(fd, level, name, &value, &size) ? -errno : value;
+}
+
+static int open_for(const struct sockaddr *address)
+{
+	return vb_fd_own(socket(address->sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+static int close_with(int fd, int result)
+{
+	vb_fd_close(fd);
+	return result;
+}
+
+int vb_udp_open_receiver(const struct sockaddr *address, socklen_t size)
+{
+	const struct family *family = family_of(address);
+	int fd = open_for(address);
+
+	if (fd < 0)
+		return fd;
+	/* Cards and rxe send no UDP checksum, which IPv6 otherwise demands. */
+	if (set(fd, SOL_SOCKET, SO_REUSEPORT, 1) || set(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_WANTED) ||
+	    set(fd, SOL_UDP, UDP_GRO, 1) || set(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1) ||
+	    set(fd, family->level, family->show_hop_limit, 1) ||
+	    set(fd, family->level, family->show_traffic_class, 1) || bind(fd, address, size))
+		return close_with(fd, -errno);
+	return fd;
+}
+
+int vb_udp_steer(int receiver, struct sock_filter *program, size_t length)
+{
+	struct sock_fprog filter = { (unsigned short)length, program };
+
+	if (setsockopt(receiver, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof(filter)))
+		return -errno;
+	return 0;
+}
+
+/* The kernel is slow to take back up to a quarter of the buffer after it is read. */
+uint32_t vb_udp_capacity(int receiver)
+{
+	return (uint32_t)get(receiver, SOL_SOCKET, SO_RCVBUF) / 4 * 3;
+}
+
+static void read_control(struct msghdr *message, struct vb_udp_run *run, struct vb_udp_marks *marks)
+{
+	const struct family *family = family_of(message->msg_name);
+
+	for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item;
+	     item = CMSG_NXTHDR(message, item)) {
+		int value = *CMSG_DATA(item); /* IPv4's traffic class is one byte */
+
+		if (item->cmsg_len == CMSG_LEN(sizeof(value)))
+			memcpy(&value, CMSG_DATA(item), sizeof(value));
+		if (item->cmsg_level == SOL_UDP)
+			run->datagram_size = (uint16_t)value;
+		else if (item->cmsg_type == family->hop_limit)
+			marks->hop_limit = (uint8_t)value;
+		else if (item->cmsg_type == family->traffic_class)
+			marks->traffic_class = (uint8_t)value;
+	}
+}
+
+/* Posting and polling leave the program's errno alone. */
+static long call(long number, long a, long b, long c)
+{
+	int saved = errno;
+	long result = syscall(number, a, b, c, 0, 0);
+
+	if (result < 0)
+		result = -errno;
+	errno = saved;
+	return result;
+}
+
+int vb_udp_receive(int receiver, struct vb_udp_run *run, struct sockaddr_in6 *from,
+		   struct vb_udp_marks *marks)
+{
+	struct iovec body = { run->bytes, VB_UDP_LARGEST };
+	struct control control;
+	struct msghdr message = { .msg_name = from,
+				  .msg_namelen = sizeof(*from),
+				  .msg_iov = &body,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+	long size = call(SYS_recvmsg, receiver, (long)&message, 0);
+
+	if (size < 0)
+		return (int)size;
+	run->size = (uint32_t)size;
+	run->datagram_size = (uint16_t)size;
+	*marks = (struct vb_udp_marks){ 0 };
+	read_control(&message, run, marks);
+	return 0;
+}
+
+/* Connecting it, or allowing fragments, would make the ids unpredictable. */
+int vb_udp_open_sender(const struct sockaddr *address, socklen_t size)
+{
+	const struct family *family = family_of(address);
+	int fd = open_for(address);
+
+	if (fd < 0)
+		return fd;
+	if (set(fd, family->level, family->discovery, IP_PMTUDISC_DO) ||
+	    set(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_WANTED) || set(fd, SOL_SOCKET, SO_RCVBUF, 0) ||
+	    bind(fd, address, size))
+		return close_with(fd, -errno);
+	return fd;
+}
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *item = (void *)((char *)message->msg_control + message->msg_controllen);
+
+	memset(item, 0, CMSG_SPACE(size));
+	item->cmsg_len = CMSG_LEN(size);
+	item->cmsg_level = level;
+	item->cmsg_type = type;
+	memcpy(CMSG_DATA(item), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static bool becomes_writable(int fd)
+{
+	struct pollfd state = { fd, POLLOUT, 0 };
+	struct timespec timeout = vb_timespec(LONGEST_WAIT);
+
+	return call(SYS_ppoll, (long)&state, 1, (long)&timeout) == 1;
+}
+
+int vb_udp_send(int sender, const struct sockaddr *to, socklen_t size, struct vb_udp_marks marks,
+		const struct vb_udp_run *run)
+{
+	const struct family *family = family_of(to);
+	int hop_limit = marks.hop_limit, traffic_class = marks.traffic_class;
+	struct control control;
+	struct iovec body = { run->bytes, run->size };
+	struct msghdr message = { .msg_name = (void *)(uintptr_t)to,
+				  .msg_namelen = size,
+				  .msg_iov = &body,
+				  .msg_iovlen = 1,
+				  .msg_control = &control };
+
+	if (hop_limit)
+		add_control(&message, family->level, family->hop_limit, &hop_limit, sizeof(int));
+	if (traffic_class)
+		add_control(&message, family->level, family->traffic_class, &traffic_class,
+			    sizeof(int));
+	if (run->size > run->datagram_size)
+		add_control(&message, SOL_UDP, UDP_SEGMENT, &run->datagram_size,
+			    sizeof(run->datagram_size));
+
+	long sent = call(SYS_sendmsg, sender, (long)&message, 0);
+
+	if (sent == -EAGAIN && becomes_writable(sender))
+		sent = call(SYS_sendmsg, sender, (long)&message, 0);
+	return sent < 0 ? (int)sent : 0;
+}
+
+int vb_udp_route_mtu(const struct sockaddr *from, const struct sockaddr *to, socklen_t size)
+{
+	const struct family *family = family_of(to);
+	int fd = open_for(to);
+
+	if (fd < 0)
+		return fd;
+	if (bind(fd, from, size) || connect(fd, to, size))
+		return close_with(fd, -errno);
+	return close_with(fd, get(fd, family->level, family->mtu));
+}
