@@ -4,21 +4,37 @@
 #include "cm/ib_message.h"
 #include "drivers/ibta/qp.h"
 
-#define IBTA_VERBS(cm_table)                                                                       \
-	.node_type = IBV_NODE_CA, .transport = IBV_TRANSPORT_IB,                                   \
-	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD),                  \
-	.opcodes = VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1, .qp_size = sizeof(struct ibta_qp), \
-	.cm = (cm_table), .close = ibta_close, .exit = ibta_exit, .forget = ibta_forget,           \
-	.create_qp = ibta_create_qp, .destroy_qp = ibta_destroy_qp,                                \
-	.check_address = ibta_check_address, .prepare = ibta_qp_prepare, .moved = ibta_qp_moved,   \
+#define IBTA_QP_TYPES (VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD))
+#define IBTA_OPCODES ((VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1) | VB_BIT(IBV_WR_SEND_WITH_INV))
+
+/* clang-format off */
+#define IBTA_VERBS				\
+	.node_type = IBV_NODE_CA,		\
+	.transport = IBV_TRANSPORT_IB,		\
+	.qp_types = IBTA_QP_TYPES,		\
+	.opcodes = IBTA_OPCODES,		\
+	.qp_size = sizeof(struct ibta_qp),	\
+	.close = ibta_close,			\
+	.exit = ibta_exit,			\
+	.forget = ibta_forget,			\
+	.create_qp = ibta_create_qp,		\
+	.destroy_qp = ibta_destroy_qp,		\
+	.check_address = ibta_check_address,	\
+	.prepare = ibta_qp_prepare,		\
+	.moved = ibta_qp_moved,			\
 	.transmit = ibta_qp_transmit
 
-#define IBTA_CM                                                                                    \
-	.protocol = &vb_ib_protocol, .has_datagrams = true, .lossy = true,                         \
-	.find_qp = ibta_cm_find_qp, .send = ibta_cm_send, .make_id = ibta_cm_make_id
+#define IBTA_CM					\
+	.protocol = &vb_ib_protocol,		\
+	.has_datagrams = true,			\
+	.lossy = true,				\
+	.find_qp = ibta_cm_find_qp,		\
+	.make_id = ibta_cm_make_id,		\
+	.send = ibta_cm_send
+/* clang-format on */
 
 /* cm.c */
 struct vb_qp *ibta_cm_find_qp(struct vb_device *device, uint32_t number);
+uint32_t ibta_cm_make_id(const struct vb_ib_path *path, uint32_t random);
 int ibta_cm_find_path(struct vb_ib_path *path);
 int ibta_cm_send(struct vb_ib_path *path, const struct vb_ib_message *message);
-uint32_t ibta_cm_make_id(const struct vb_ib_path *path, uint32_t random);

@@ -32,6 +32,7 @@ static const struct {
 	[IBV_WR_RDMA_READ] = { WHOLE(VB_IB_READ_REQUEST), false },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { WHOLE(VB_IB_COMPARE_SWAP), false },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { WHOLE(VB_IB_FETCH_ADD), false },
+	[IBV_WR_SEND_WITH_INV] = { PIECES(SEND, _INVALIDATE), true },
 };
 
 void ibta_request_describe(const struct vb_send *send, bool first, bool last,
@@ -41,6 +42,7 @@ void ibta_request_describe(const struct vb_send *send, bool first, bool last,
 	packet->solicited =
 		last && (send->flags & IBV_SEND_SOLICITED) && requests[send->opcode].may_solicit;
 	packet->immediate = send->immediate;
+	packet->invalidated_key = send->key_to_invalidate;
 }
 
 /* The next packet of a request. A Read request takes a PSN for each packet of its answer. */

@@ -11,7 +11,7 @@ static enum vb_fault check_form(struct ibta_qp *qp, const struct vb_ib_packet *p
 	unsigned int traits = packet->traits;
 	struct vb_qp *core = &qp->core;
 
-	if (!traits || (traits & VB_IB_IETH))
+	if (!traits)
 		return vb_responder_refuse(core, VB_FAULT_MALFORMED, "opcode %#x is not supported",
 					   packet->opcode);
 	if (qp->rx.message != (traits & VB_IB_FIRST ? 0 : traits & MESSAGES))
@@ -47,19 +47,40 @@ VB_INLINE enum vb_fault place_write(struct ibta_qp *qp, const struct vb_ib_packe
 	return vb_responder_write(&qp->core, rx->target, rx->offset, packet->payload, packet->size);
 }
 
+VB_INLINE void complete(struct ibta_qp *qp, const struct vb_ib_packet *packet)
+{
+	struct ibv_wc arrival = {
+		.opcode = packet->traits & VB_IB_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+		.byte_len = qp->rx.offset,
+		.src_qp = qp->core.attr.dest_qp_num,
+	};
+
+	if (packet->traits & VB_IB_IMMEDIATE) {
+		arrival.wc_flags = IBV_WC_WITH_IMM;
+		arrival.imm_data = packet->immediate;
+	} else if (packet->traits & VB_IB_IETH) {
+		arrival.wc_flags = IBV_WC_WITH_INV;
+		arrival.invalidated_rkey = packet->invalidated_key;
+	}
+	vb_receive_complete(&qp->core, arrival, packet->solicited);
+}
+
 /* A packet of a Send or a Write. */
 VB_INLINE enum vb_fault take_message(struct ibta_qp *qp, const struct vb_ib_packet *packet)
 {
 	struct ibta_responder *rx = &qp->rx;
 	struct vb_qp *core = &qp->core;
-	bool send = packet->traits & VB_IB_SEND, immediate = packet->traits & VB_IB_IMMEDIATE;
+	bool send = packet->traits & VB_IB_SEND,
+	     receives = packet->traits & (VB_IB_SEND | VB_IB_IMMEDIATE);
 
-	if ((send || immediate) && !vb_receive_claim(core))
+	if (receives && !vb_receive_claim(core))
 		return VB_FAULT_NO_RECEIVE;
 	enum vb_fault fault =
 		send ? vb_receive_place(core, rx->offset, packet->payload, packet->size)
 		     : place_write(qp, packet);
 
+	if (vb_unlikely(packet->traits & VB_IB_IETH) && !fault)
+		fault = vb_responder_invalidate(core, packet->invalidated_key);
 	if (vb_unlikely(fault))
 		return fault;
 	rx->psn++;
@@ -67,15 +88,8 @@ VB_INLINE enum vb_fault take_message(struct ibta_qp *qp, const struct vb_ib_pack
 	rx->message = packet->traits & MESSAGES;
 	if (!(packet->traits & VB_IB_LAST))
 		return VB_NO_FAULT;
-	if (send || immediate)
-		vb_receive_complete(
-			core,
-			(struct ibv_wc){ .opcode = send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
-					 .byte_len = rx->offset,
-					 .imm_data = immediate ? packet->immediate : 0,
-					 .wc_flags = immediate ? IBV_WC_WITH_IMM : 0,
-					 .src_qp = core->attr.dest_qp_num },
-			packet->solicited);
+	if (receives)
+		complete(qp, packet);
 	rx->msn++;
 	rx->message = 0;
 	rx->offset = 0;

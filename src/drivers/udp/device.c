@@ -44,7 +44,8 @@ static int open_device(struct vb_device *device)
 
 const struct ibta_driver vb_udp_driver = {
 	.verbs = {
-		IBTA_VERBS(&vb_udp_driver.cm),
+		IBTA_VERBS,
+		.cm = &vb_udp_driver.cm,
 		.describe = describe,
 		.query_gid = query_gid,
 		.open = open_device,

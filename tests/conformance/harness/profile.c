@@ -15,7 +15,7 @@ static const struct profile profiles[] = {
 		/* roce */
 		.transport = IBV_TRANSPORT_IB,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.features = IBTA,
+		.features = IBTA | REMOTE_INVALIDATION,
 		.max_inline = 1024,
 		.gid_index = 1,
 	},

@@ -14,7 +14,7 @@ enum feature {
 	WAITS_FOR_STOPPED = 1 << 7, /* work to a stopped process does not time out */
 	MULTICAST = 1 << 16,
 	IB_CM = 1 << 17, /* rdma_cm speaks InfiniBand's protocol, with its sizes and statuses */
-	PLACEMENT = 1 << 17, /* atomic write and flush */
+	PLACEMENT = 1 << 19, /* atomic write and flush */
 	REMOTE_INVALIDATION = 1 << 18,
 };
 
