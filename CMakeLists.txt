@@ -41,6 +41,8 @@ if(SANITIZE)
 endif()
 
 add_subdirectory(src)
+add_subdirectory(examples)
+add_subdirectory(bench)
 
 if(BUILD_TESTING)
 	enable_testing()

@@ -73,3 +73,5 @@ set_target_properties(verbena PROPERTIES INSTALL_RPATH "")
 if(SANITIZE)
 	target_compile_definitions(verbena PRIVATE VB_SANITIZER_RUNTIME="${SANITIZER_RUNTIME}")
 endif()
+
+add_subdirectory(cq)
