@@ -213,7 +213,9 @@ unsigned int vb_driver_opcodes(const struct vb_driver *driver, enum ibv_qp_type 
 		return 0;
 	if (type == IBV_QPT_UD)
 		return driver->opcodes & datagram;
-	return (driver->opcodes & (type == IBV_QPT_UC ? unreliable : ~0U)) | VB_LOCAL_OPCODES;
+	if (type == IBV_QPT_UC)
+		return (driver->opcodes & unreliable & ~driver->reliable_only) | VB_LOCAL_OPCODES;
+	return driver->opcodes | VB_LOCAL_OPCODES;
 }
 
 int vb_query_gid(const struct vb_device *device, uint32_t port, uint32_t index,

@@ -26,6 +26,8 @@ struct vb_driver {
 	enum ibv_transport_type transport;
 	unsigned int qp_types; /* a VB_BIT for each ibv_qp_type */
 	unsigned int opcodes;  /* a VB_BIT for each ibv_wr_opcode */
+	/* Those of them that the verbs allow on UC, and the driver's protocol does not. */
+	unsigned int reliable_only;
 	/* What a Read's buffer needs besides local write access. */
 	unsigned int read_sink_access;
 	size_t qp_size; /* of the driver's structure, which starts with a vb_qp */

@@ -13,6 +13,7 @@
 	.transport = IBV_TRANSPORT_IB,		\
 	.qp_types = IBTA_QP_TYPES,		\
 	.opcodes = IBTA_OPCODES,		\
+	.reliable_only = VB_BIT(IBV_WR_SEND_WITH_INV), \
 	.qp_size = sizeof(struct ibta_qp),	\
 	.close = ibta_close,			\
 	.exit = ibta_exit,			\
