@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/process.h"
 #include "core/send.h"
+#include "core/xrc.h"
 
 VB_INLINE struct vb_qp *qp_of(struct ibv_qp_ex *ex)
 {
@@ -184,6 +185,17 @@ static void set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, u
 	}
 }
 
+static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
+{
+	struct vb_qp *qp = qp_of(ex);
+	struct vb_send *send = latest(qp);
+
+	if (send && qp->ibv.qp_type == IBV_QPT_XRC_SEND) {
+		send->srq_number = number & VB_SRQN_MASK;
+		send->flags |= VB_SEND_ADDRESSED;
+	}
+}
+
 static void set_sge(struct ibv_qp_ex *ex, uint32_t key, uint64_t address, uint32_t length)
 {
 	struct vb_send *send = latest(qp_of(ex));
@@ -249,7 +261,8 @@ VB_INLINE int check_batch(const struct vb_qp *qp)
 	if (vb_likely(qp->ibv.qp_type < IBV_QPT_UD) || builder->error)
 		return builder->error;
 	for (uint32_t index = builder->first; index != builder->next; index++)
-		if (!(vb_send_at(qp, index)->flags & VB_SEND_ADDRESSED))
+		if (!(vb_send_at(qp, index)->flags & VB_SEND_ADDRESSED) &&
+		    !(VB_BIT(vb_send_at(qp, index)->opcode) & VB_LOCAL_OPCODES))
 			return vb_refuse(EINVAL, "a request on QP %#x was given no destination",
 					 qp->ibv.qp_num);
 	return 0;
@@ -332,6 +345,7 @@ void vb_builder_init(struct vb_qp *qp, uint32_t opcodes)
 	ex->wr_bind_mw = build_bind;
 	ex->wr_local_inv = build_invalidation;
 	ex->wr_set_ud_addr = set_ud_addr;
+	ex->wr_set_xrc_srqn = set_xrc_srqn;
 	ex->wr_set_sge = set_sge;
 	ex->wr_set_sge_list = set_sge_list;
 	ex->wr_set_inline_data = set_inline_data;

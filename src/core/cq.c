@@ -192,14 +192,15 @@ int vb_cq_destroy(struct vb_cq *cq)
 	return 0;
 }
 
-void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
+/* No entry has the number UINT32_MAX, or a NULL counter. */
+static void purge(struct vb_cq *cq, uint32_t qp_num, const uint32_t *freed)
 {
 	uint32_t kept = cq->tail;
 
 	for (uint32_t at = cq->tail; at != cq->head; at++) {
 		const struct vb_cqe *entry = &cq->entries[at & cq->mask];
 
-		if (entry->wc.qp_num == qp_num) {
+		if (entry->wc.qp_num == qp_num || entry->freed == freed) {
 			*entry->freed += entry->frees;
 			continue;
 		}
@@ -208,6 +209,16 @@ void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
 		cq->entries[kept++ & cq->mask] = *entry;
 	}
 	cq->head = kept;
+}
+
+void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
+{
+	purge(cq, qp_num, NULL);
+}
+
+void vb_cq_purge_queue(struct vb_cq *cq, const uint32_t *freed)
+{
+	purge(cq, UINT32_MAX, freed);
 }
 
 static void fail_users(struct vb_timer *timer)

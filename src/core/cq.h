@@ -74,6 +74,8 @@ VB_API int vb_cq_resize(struct vb_cq *cq, int size);
 VB_API int vb_cq_destroy(struct vb_cq *cq);
 /* Removes a queue pair's entries. */
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num);
+/* Removes those of the work queue that has this counter. */
+void vb_cq_purge_queue(struct vb_cq *cq, const uint32_t *freed);
 
 /* Fills in the extended interface's calls; a forked child's refuse. */
 void vb_cq_extend(struct vb_cq *cq);

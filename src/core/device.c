@@ -74,6 +74,8 @@ static void describe_features(struct vb_device *device)
 
 	if (driver->opcodes & VB_BIT(IBV_WR_SEND_WITH_INV))
 		attr->device_cap_flags |= IBV_DEVICE_MEM_MGT_EXTENSIONS;
+	if (driver->qp_types & VB_BIT(IBV_QPT_XRC_RECV))
+		attr->device_cap_flags |= IBV_DEVICE_XRC;
 	if (driver->join_group) {
 		attr->max_mcast_grp = 1 << 10;
 		attr->max_mcast_qp_attach = 1 << 8;

@@ -34,6 +34,7 @@ enum vb_object_kind {
 	VB_QP,
 	VB_AH,
 	VB_SRQ,
+	VB_XRCD,
 	VB_MW,
 	VB_MR,
 	VB_DM,

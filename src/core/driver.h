@@ -67,6 +67,13 @@ struct vb_driver {
 	void (*leave_group)(struct vb_device *device, struct vb_group *group);
 	/* Optional: comes before each attachment, and may drop the lock. */
 	int (*prepare_groups)(struct vb_device *device);
+
+	/* With XRC: the bits of an SRQ's number above VB_XRC_SRQ_BITS. */
+	uint32_t (*first_srq_number)(const struct vb_device *device);
+	/* Optional: creates a target here for one of another process's. May drop the lock. */
+	void (*seek_target)(uint32_t number);
+	/* Optional: the program has opened or closed a handle to this target. */
+	void (*handles_changed)(struct vb_qp *target);
 };
 
 /* What a queue pair of this type can post. */

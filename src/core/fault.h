@@ -19,6 +19,7 @@ enum vb_fault {
 	VB_FAULT_TOO_MANY_READS,
 	VB_FAULT_TOO_LONG,
 	VB_FAULT_MALFORMED,
+	VB_FAULT_NO_SRQ,
 	/* IBV_WC_REM_OP_ERR */
 	VB_FAULT_RECEIVE_BUFFER,
 	/* All that a NAK tells a requester of the first two kinds. */

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/qp.h"
 #include "core/traffic.h"
+#include "core/xrc.h"
 #include "os/fd.h"
 
 struct abandoned {
@@ -114,6 +115,7 @@ static void become_child(void)
 	vb_list_each(observer, &observers, struct vb_process_observer, node)
 		observer->forget();
 	vb_keys_forget();
+	vb_xrc_forget();
 	vb_traffic_forget();
 	vb_engine_forget();
 	vb_lock_forget();

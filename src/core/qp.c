@@ -12,10 +12,12 @@
 #include "core/multicast.h"
 #include "core/receive.h"
 #include "core/send.h"
+#include "core/xrc.h"
 #include "os/clock.h"
 
 #define KNOWN_MASK                                                                                 \
-	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
+	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
 int vb_work_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
 		       uint32_t max_sge, size_t slot_size)
@@ -99,17 +101,28 @@ static int check_init(struct vb_context *context, const struct ibv_qp_init_attr_
 	if (init->qp_type == IBV_QPT_DRIVER || !(device->driver->qp_types & VB_BIT(init->qp_type)))
 		return vb_refuse(EOPNOTSUPP, "%s has no QP type %d", device->ibv.name,
 				 init->qp_type);
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return check_extensions(device, init);
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || !init->send_cq ||
 	    !init->recv_cq)
 		return vb_refuse(EINVAL, "a QP needs a PD, a send CQ and a receive CQ");
 	if (init->pd->context != owner || init->send_cq->context != owner ||
 	    init->recv_cq->context != owner || (init->srq && init->srq->context != owner))
 		return vb_refuse(EINVAL, "a QP's PD, CQs and SRQ must share its context");
+	if (init->srq && vb_srq_of(init->srq)->xrcd)
+		return vb_refuse(EINVAL, "an XRC SRQ belongs to its domain, not to a QP");
 	int error = check_extensions(device, init);
 
 	if (!error)
 		error = check_capacity(device, init);
 	return error ? error : vb_object_admit(context, VB_QP);
+}
+
+int vb_qp_allocate_replies(struct vb_qp *qp)
+{
+	qp->reply_mask = vb_round_to_power_of_two((uint32_t)qp->device->attr.max_qp_rd_atom) - 1;
+	qp->replies = reallocarray(NULL, qp->reply_mask + 1, sizeof(*qp->replies));
+	return qp->replies ? 0 : -ENOMEM;
 }
 
 static int allocate_queues(struct vb_qp *qp, const struct ibv_qp_cap *cap)
@@ -120,13 +133,8 @@ static int allocate_queues(struct vb_qp *qp, const struct ibv_qp_cap *cap)
 
 	if (error)
 		return error;
-	if (qp->ibv.qp_type == IBV_QPT_RC) {
-		qp->reply_mask =
-			vb_round_to_power_of_two((uint32_t)qp->device->attr.max_qp_rd_atom) - 1;
-		qp->replies = reallocarray(NULL, qp->reply_mask + 1, sizeof(*qp->replies));
-		if (!qp->replies)
-			return -ENOMEM;
-	}
+	if (vb_qp_is_reliable(qp) && vb_qp_allocate_replies(qp))
+		return -ENOMEM;
 	if (!qp->srq)
 		return vb_receive_queue_init(&qp->own_rq, qp->ibv.pd, cap->max_recv_wr,
 					     cap->max_recv_sge);
@@ -151,7 +159,7 @@ static void count_uses(struct vb_qp *qp, int change)
 		qp->srq->object.users += (unsigned int)change;
 }
 
-static void discard_qp(struct vb_object *object)
+void vb_qp_discard(struct vb_object *object)
 {
 	struct vb_qp *qp = vb_container_of(object, struct vb_qp, object);
 
@@ -173,11 +181,14 @@ static struct ibv_qp_cap grant(const struct ibv_qp_init_attr_ex *init)
 	return cap;
 }
 
-int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
-		 struct vb_qp **created)
+static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
+		  struct vb_qp **created)
 {
 	const struct vb_driver *driver = context->device->driver;
 	int error = check_init(context, init);
+
+	if (!error && init->qp_type == IBV_QPT_XRC_RECV)
+		return vb_xrc_handle_create(context, init, created);
 	struct vb_qp *qp = error ? NULL : calloc(1, driver->qp_size);
 
 	if (!qp)
@@ -217,12 +228,39 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 		free(qp);
 		return error;
 	}
-	qp->ibv.handle = vb_object_add(context, &qp->object, VB_QP, discard_qp);
+	qp->ibv.handle = vb_object_add(context, &qp->object, VB_QP, vb_qp_discard);
 	count_uses(qp, 1);
 	init->cap = qp->attr.cap;
 	vb_object_announce(&qp->object, qp);
 	*created = qp;
 	return 0;
+}
+
+int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
+		 struct vb_qp **created)
+{
+	if (init->qp_type != IBV_QPT_XRC_SEND)
+		return create(context, init, created);
+	/* Whatever it says about receiving is ignored. */
+	struct ibv_qp_init_attr_ex sender = {
+		.qp_context = init->qp_context,
+		.send_cq = init->send_cq,
+		.recv_cq = init->send_cq,
+		.cap = { init->cap.max_send_wr, 0, init->cap.max_send_sge, 0,
+			 init->cap.max_inline_data },
+		.qp_type = init->qp_type,
+		.sq_sig_all = init->sq_sig_all,
+		.comp_mask = init->comp_mask,
+		.pd = init->pd,
+		.create_flags = create_flags_of(init),
+		.send_ops_flags = init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+					  ? init->send_ops_flags
+					  : 0,
+	};
+	int error = create(context, &sender, created);
+
+	init->cap = sender.cap;
+	return error;
 }
 
 int vb_qp_destroy(struct vb_qp *qp)
@@ -233,6 +271,10 @@ int vb_qp_destroy(struct vb_qp *qp)
 
 	if (error)
 		return error;
+	if (qp->xrc.target) {
+		vb_xrc_handle_close(qp);
+		return 0;
+	}
 	vb_qp_move(qp, IBV_QPS_RESET);
 	if (qp->keeper)
 		qp->tell_destroyed(qp);
@@ -244,9 +286,11 @@ int vb_qp_destroy(struct vb_qp *qp)
 
 int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
 {
+	const struct vb_qp *real = qp->xrc.target ? qp->xrc.target : qp;
+
 	vb_progress(VB_PASS_THOROUGH);
-	*attr = qp->attr;
-	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
+	*attr = real->attr;
+	attr->qp_state = attr->cur_qp_state = qp->ibv.state = real->state;
 	attr->sq_draining = qp->state == IBV_QPS_SQD && qp->sq.done != qp->drain_to;
 	*init = (struct ibv_qp_init_attr){
 		.qp_context = qp->ibv.qp_context,
@@ -262,8 +306,11 @@ int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_a
 
 static void reset(struct vb_qp *qp)
 {
-	vb_cq_purge(qp->send_cq, qp->ibv.qp_num);
-	vb_cq_purge(qp->recv_cq, qp->ibv.qp_num);
+	/* An XRC target's completions belong to the SRQs. */
+	if (!qp->xrc.domain) {
+		vb_cq_purge(qp->send_cq, qp->ibv.qp_num);
+		vb_cq_purge(qp->recv_cq, qp->ibv.qp_num);
+	}
 	if (qp->srq && qp->receiving)
 		qp->srq->rq.freed++;
 	qp->sq.posted = qp->sq.done = qp->sq.freed = qp->sent = qp->reported = qp->reads_sent = 0;
@@ -299,15 +346,25 @@ void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state)
 		qp->replies_done = qp->replies_accepted;
 		vb_send_flush(qp);
 		vb_receive_flush(qp);
-		if (qp->srq && from != IBV_QPS_ERR)
+		if (qp->ibv.srq && from != IBV_QPS_ERR)
 			vb_qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 	}
 }
 
-void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event)
+static void raise_on(struct vb_qp *qp, enum ibv_event_type event)
 {
 	vb_async_raise(vb_context_of(qp->ibv.context), &qp->object,
 		       (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = event });
+}
+
+void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event)
+{
+	if (!qp->xrc.domain) {
+		raise_on(qp, event);
+		return;
+	}
+	vb_list_each(handle, &qp->xrc.handles, struct vb_qp, xrc.node)
+		raise_on(handle, event);
 }
 
 void vb_qp_report(const struct vb_qp *qp, const char *heading)

@@ -27,6 +27,16 @@ struct vb_reply {
 	uint64_t sink;
 };
 
+/* See xrc.h. */
+struct vb_xrc_role {
+	struct vb_list node;  /* a target's in its domain, a handle's in its target */
+	struct vb_qp *target; /* these two are a handle's, and the rest a target's */
+	struct vb_xrcd *xrcd;
+	struct vb_xrc_domain *domain;
+	struct vb_list handles;
+	unsigned int holds; /* by handles, and by the driver for other processes */
+};
+
 struct vb_qp {
 	union {
 		struct ibv_qp ibv;
@@ -63,6 +73,7 @@ struct vb_qp {
 	struct vb_timer after_locals;
 	struct ibv_qp_attr attr;
 	struct vb_device *device;
+	struct vb_xrc_role xrc;
 	struct vb_object object;
 	/* Whoever keeps a pointer to it, such as a connection manager's id, and must be told. */
 	void *keeper;
@@ -76,6 +87,11 @@ static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
 	return vb_container_of(qp, struct vb_qp, ibv);
 }
 
+static inline bool vb_qp_is_reliable(const struct vb_qp *qp)
+{
+	return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+}
+
 static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
 {
 	return 128U << mtu;
@@ -86,6 +102,8 @@ VB_API int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *
 			struct vb_qp **created);
 /* The caller frees the structure, once its events are acknowledged. */
 VB_API int vb_qp_destroy(struct vb_qp *qp);
+void vb_qp_discard(struct vb_object *object);
+int vb_qp_allocate_replies(struct vb_qp *qp);
 /* Changes nothing unless it succeeds. */
 VB_API int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 VB_API int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);

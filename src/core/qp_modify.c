@@ -109,6 +109,14 @@ static enum service service_of(const struct vb_qp *qp)
 	return qp->ibv.qp_type == IBV_QPT_UC ? UC : RC;
 }
 
+/* Each half of an XRC pair takes RC's attributes, and ignores those for the other half. */
+static int ignored_by(const struct vb_qp *qp)
+{
+	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
+		return REQUESTER & ~IBV_QP_TIMEOUT;
+	return qp->ibv.qp_type == IBV_QPT_XRC_SEND ? RESPONDER : 0;
+}
+
 static const struct transition *find_transition(const struct vb_qp *qp, enum ibv_qp_state to)
 {
 	static const struct transition bare;
@@ -136,7 +144,7 @@ static int check_mask(const struct vb_qp *qp, enum ibv_qp_state to, int mask)
 	if (!move)
 		return vb_refuse(EINVAL, "a QP cannot go from %s to %s", from_name, to_name);
 
-	int required = move->required[service_of(qp)];
+	int required = move->required[service_of(qp)] & ~ignored_by(qp);
 	int surplus = mask & ~(IBV_QP_STATE | required | move->optional[service_of(qp)]);
 
 	if (required & ~mask)
@@ -192,7 +200,7 @@ static void store(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	qp->attr.sq_psn &= PSN_MASK;
 }
 
-int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+static int modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	/* What a card would have taken in by now arrives under the old state. */
 	if (qp->state >= IBV_QPS_RTR)
@@ -219,4 +227,14 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (to == IBV_QPS_RTS && qp->sent != qp->sq.posted)
 		qp->driver->transmit(qp);
 	return 0;
+}
+
+int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	struct vb_qp *real = qp->xrc.target ? qp->xrc.target : qp;
+	int error = modify(real, attr, mask & ~ignored_by(qp));
+
+	if (!error)
+		qp->ibv.state = real->ibv.state;
+	return error;
 }

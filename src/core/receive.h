@@ -19,6 +19,9 @@ struct vb_srq {
 	struct vb_work_queue rq;
 	struct vb_pd *pd;
 	uint32_t limit;
+	uint32_t number; /* this and the next two only with XRC */
+	struct vb_xrcd *xrcd;
+	struct vb_cq *cq;
 	struct vb_object object;
 };
 

@@ -24,6 +24,7 @@ static const struct {
 	[VB_FAULT_TOO_LONG] = { IBV_WC_REM_INV_REQ_ERR, "the receive buffer is too short" },
 	[VB_FAULT_MALFORMED] = { IBV_WC_REM_INV_REQ_ERR,
 				 "the request is malformed, as when the path MTUs differ" },
+	[VB_FAULT_NO_SRQ] = { IBV_WC_REM_INV_REQ_ERR, "remote_srqn is no SRQ of its XRC domain" },
 	[VB_FAULT_RECEIVE_BUFFER] = { IBV_WC_REM_OP_ERR, "the receive buffer cannot be written" },
 	[VB_FAULT_SOME_ACCESS] = { IBV_WC_REM_ACCESS_ERR,
 				   "the rkey, its range or its rights do not allow that" },
@@ -35,6 +36,12 @@ static const struct {
 enum ibv_wc_status vb_fault_status(enum vb_fault fault)
 {
 	return faults[fault].status;
+}
+
+enum ibv_event_type vb_fault_event(enum vb_fault fault)
+{
+	return faults[fault].status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR
+							     : IBV_EVENT_QP_REQ_ERR;
 }
 
 const char *vb_fault_text(enum vb_fault fault)
@@ -51,20 +58,19 @@ void vb_responder_first_heard(struct vb_qp *qp)
 
 enum vb_fault vb_responder_refuse(struct vb_qp *qp, enum vb_fault fault, const char *format, ...)
 {
-	bool access = vb_fault_status(fault) == IBV_WC_REM_ACCESS_ERR;
 	char cause[VB_CAUSE_MAX];
 	va_list arguments;
 
 	va_start(arguments, format);
 	(void)vsnprintf(cause, sizeof(cause), format, arguments);
 	va_end(arguments);
-	if (qp->ibv.qp_type != IBV_QPT_RC) {
+	if (!vb_qp_is_reliable(qp)) {
 		vb_log_debug("%s: QP %#x drops a request: %s", qp->device->ibv.name, qp->ibv.qp_num,
 			     cause);
 		return fault;
 	}
 	qp->fault = fault;
-	vb_qp_fail(qp, access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR, "%s", cause);
+	vb_qp_fail(qp, vb_fault_event(fault), "%s", cause);
 	return fault;
 }
 

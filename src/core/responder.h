@@ -83,6 +83,7 @@ VB_INLINE struct vb_reply *vb_responder_next_reply(const struct vb_qp *qp)
 		       : &qp->replies[qp->replies_done & qp->reply_mask];
 }
 
+enum ibv_event_type vb_fault_event(enum vb_fault fault);
 /* For the requester: the status of a request that met this fault, and the reason in words. */
 enum ibv_wc_status vb_fault_status(enum vb_fault fault);
 const char *vb_fault_text(enum vb_fault fault);

@@ -10,6 +10,7 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/responder.h"
+#include "core/xrc.h"
 
 static const struct {
 	const char *name;
@@ -158,7 +159,7 @@ void vb_send_settle(struct vb_qp *qp)
 	vb_qp_report(qp, heading);
 	vb_hook(failed, qp, oldest->status, oldest);
 	complete_in_error(qp, oldest->status);
-	vb_qp_move(qp, qp->ibv.qp_type == IBV_QPT_RC ? IBV_QPS_ERR : IBV_QPS_SQE);
+	vb_qp_move(qp, vb_qp_is_reliable(qp) ? IBV_QPS_ERR : IBV_QPS_SQE);
 }
 
 static bool earlier_has_failed(const struct vb_qp *qp, const struct vb_send *send)
@@ -307,6 +308,8 @@ VB_OUT_OF_LINE static int copy_rare_target(struct vb_send *send, const struct ib
 VB_INLINE int copy_target(const struct vb_qp *qp, struct vb_send *send,
 			  const struct ibv_send_wr *wr)
 {
+	if (vb_unlikely(qp->ibv.qp_type == IBV_QPT_XRC_SEND))
+		send->srq_number = wr->qp_type.xrc.remote_srqn & VB_SRQN_MASK;
 	if (vb_unlikely(qp->ibv.qp_type == IBV_QPT_UD)) {
 		if (!wr->wr.ud.ah)
 			return vb_refuse(EINVAL, "a datagram needs an address handle");

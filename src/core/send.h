@@ -43,7 +43,10 @@ struct vb_send {
 		struct vb_bind bind;
 		struct {
 			struct ibv_ah_attr address;
-			uint32_t remote_qpn;
+			union {
+				uint32_t remote_qpn;
+				uint32_t srq_number; /* with XRC, beside any of the above */
+			};
 		};
 	};
 	struct ibv_sge sge[]; /* or the data itself, with IBV_SEND_INLINE */

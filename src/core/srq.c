@@ -6,6 +6,7 @@
 #include "core/hooks.h"
 #include "core/log.h"
 #include "core/receive.h"
+#include "core/xrc.h"
 
 static void discard_srq(struct vb_object *object)
 {
@@ -98,6 +99,8 @@ int vb_srq_destroy(struct vb_srq *srq)
 
 	if (error)
 		return error;
+	if (srq->xrcd)
+		vb_xrc_srq_remove(srq);
 	vb_pd_of(srq->ibv.pd)->object.users--;
 	vb_storage_put(&srq->rq.storage);
 	return 0;

@@ -195,6 +195,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	vb_offer_domain_verbs(verbs);
 	vb_offer_memory_verbs(verbs);
 	vb_offer_qp_verbs(verbs);
+	vb_offer_xrc_verbs(verbs);
 	return &verbs->context;
 }
 

@@ -33,3 +33,4 @@ void vb_offer_cq_verbs(struct verbs_context *verbs);
 void vb_offer_domain_verbs(struct verbs_context *verbs);
 void vb_offer_memory_verbs(struct verbs_context *verbs);
 void vb_offer_qp_verbs(struct verbs_context *verbs);
+void vb_offer_xrc_verbs(struct verbs_context *verbs);

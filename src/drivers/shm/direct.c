@@ -11,6 +11,7 @@
 #include <sched.h>
 
 #include "core/log.h"
+#include "core/receive.h"
 #include "os/clock.h"
 #include "os/process.h"
 
@@ -43,6 +44,7 @@ void shm_direct_grant(struct shm_qp *qp, uint32_t key)
 	struct shm_frame frame = {
 		.key = key,
 		.address = region->iova,
+		.offset = qp->core.srq ? qp->core.srq->number : 0,
 		.grant = { region->length, (uintptr_t)region->memory,
 			   atomic_load_explicit(&link->in->grant_epoch, memory_order_relaxed) },
 	};
@@ -58,7 +60,8 @@ void shm_grant_arrives(struct shm_link *link, const struct shm_frame *frame)
 
 	if (qp)
 		*grant_slot(qp, frame->key) =
-			(struct shm_kept_grant){ frame->key, frame->address, frame->grant };
+			(struct shm_kept_grant){ frame->key, frame->offset, frame->address,
+						 frame->grant };
 }
 
 void shm_direct_revoke(struct shm_link *link)
@@ -141,7 +144,9 @@ static struct shm_kept_grant *grant_for(struct shm_qp *qp, const struct vb_send 
 	struct shm_kept_grant *kept = grant_slot(qp, send->key);
 	uint32_t epoch = atomic_load_explicit(&qp->link->out->grant_epoch, memory_order_relaxed);
 
-	if (kept->key != send->key || kept->grant.epoch != epoch ||
+	if (kept->key != send->key ||
+	    (shm_qp_is_xrc_sender(qp) && kept->srq_number != send->srq_number) ||
+	    kept->grant.epoch != epoch ||
 	    !vb_range_holds(kept->iova, kept->grant.length, send->remote_address, send->length))
 		return NULL;
 	return kept;

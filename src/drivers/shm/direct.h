@@ -13,7 +13,7 @@ VB_INLINE bool shm_is_lone_write(const struct shm_qp *qp)
 	return !qp->link->streaming && core->sq.posted - core->sq.done <= SHM_FEW_WRITES &&
 	       core->sent != core->sq.posted &&
 	       vb_send_at(core, core->sq.posted - 1)->opcode == IBV_WR_RDMA_WRITE &&
-	       core->ibv.qp_type == IBV_QPT_RC && qp->link->peer && qp->link->in != qp->link->out;
+	       vb_qp_is_reliable(core) && qp->link->peer && qp->link->in != qp->link->out;
 }
 
 VB_OUT_OF_LINE void shm_transmit_lone_writes(struct shm_qp *qp);

@@ -1,6 +1,7 @@
 /* What processes on a fabric share. A peer can change any of it at any time: copy, then check. */
 #pragma once
 
+#include <infiniband/verbs.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -39,6 +40,8 @@ enum shm_kind {
 	SHM_ABORT,     /* the replies that are owed will not come */
 	SHM_GRANT,     /* leave to write into a region directly */
 	SHM_CM,
+	SHM_SELECT, /* a request: those after it are for the XRC SRQ that `key` names */
+	SHM_TARGET, /* `key` is shm_news about the XRC target `to_qpn` */
 };
 
 enum shm_flags {
@@ -54,6 +57,24 @@ enum shm_flags {
 struct shm_sync {
 	uint16_t from_lid, to_lid;
 	uint8_t mtu;
+	uint8_t xrc;	 /* `key` names the first SRQ */
+	uint8_t resumes; /* earlier requests may have gone to other processes, so any PSN will do */
+};
+
+enum shm_news {
+	SHM_TARGET_STATE,
+	SHM_TARGET_GONE,
+	/* To the target's home: */
+	SHM_TARGET_ASK,
+	SHM_TARGET_HOLD,   /* the program has a handle */
+	SHM_TARGET_FOLLOW, /* it has none */
+};
+
+struct shm_target_state {
+	uint64_t file_system, file; /* of its domain */
+	uint16_t lid;
+	uint8_t state, fault;
+	struct ibv_qp_attr attr;
 };
 
 struct shm_grant {
@@ -115,6 +136,7 @@ enum shm_refusal {
 	SHM_WRONG_LID,
 	SHM_WRONG_PSN,
 	SHM_OUT_OF_SYNC,
+	SHM_ASKING, /* the XRC target's home has been asked about it */
 	SHM_REFUSALS,
 };
 

@@ -15,6 +15,7 @@
 #include "drivers/shm/cm.h"
 #include "drivers/shm/direct.h"
 #include "drivers/shm/qp.h"
+#include "drivers/shm/xrc.h"
 #include "os/bell.h"
 #include "os/fd.h"
 #include "os/local_socket.h"
@@ -153,6 +154,7 @@ static void lose(struct shm_link *link)
 		shm_qp_orphan(vb_container_of(link->members.next, struct shm_qp, member));
 	vb_list_each(qp, &link->waiting, struct shm_qp, waiter)
 		shm_datagrams_retry(qp);
+	shm_targets_lose(link->peer_node);
 	shm_cm_link_lost(link);
 	destroy_link(link);
 	vb_fabric_sweep(false);

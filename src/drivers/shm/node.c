@@ -12,6 +12,7 @@
 #include "drivers/shm/cm.h"
 #include "drivers/shm/direct.h"
 #include "drivers/shm/qp.h"
+#include "drivers/shm/xrc.h"
 #include "os/fd.h"
 #include "os/process.h"
 #include "os/random.h"
@@ -108,6 +109,8 @@ static void free_node(void)
 	vb_segment_unmap(shm_node->landmark, 1);
 	vb_fd_close(shm_node->status_fd);
 	vb_fabric_leave();
+	for (size_t home = 0; home < vb_count_of(shm_node->replicas); home++)
+		free(shm_node->replicas[home]);
 	free(shm_node);
 	shm_node = NULL;
 }
@@ -116,6 +119,7 @@ static int join(struct shm_node *node, const char *fabric)
 {
 	vb_list_init(&node->links);
 	vb_list_init(&node->strangers);
+	vb_list_init(&node->questions);
 	node->status_fd = -1;
 	int error = vb_fabric_join(fabric);
 
@@ -189,6 +193,8 @@ static int create_qp(struct vb_qp *qp)
 {
 	struct shm_node *node = shm_node;
 
+	if (qp->ibv.qp_num)
+		return shm_replica_add(shm_qp_of(qp));
 	if (node->qp_count == SHM_QPS)
 		return vb_refuse(ENOMEM, "a process can have %u QPs on a fabric", SHM_QPS);
 	do
@@ -196,14 +202,25 @@ static int create_qp(struct vb_qp *qp)
 	while (node->qps[node->last_index]);
 	node->qps[node->last_index] = shm_qp_of(qp);
 	node->qp_count++;
+	node->target_count += qp->ibv.qp_type == IBV_QPT_XRC_RECV;
 	qp->ibv.qp_num = node->number << SHM_INDEX_BITS | node->last_index;
 	return 0;
 }
 
 static void destroy_qp(struct vb_qp *qp)
 {
+	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV)
+		shm_target_remove(shm_qp_of(qp));
+	if (shm_node_of(qp->ibv.qp_num) != shm_node->number)
+		return;
 	shm_node->qps[qp->ibv.qp_num % SHM_QPS] = NULL;
+	shm_node->target_count -= qp->ibv.qp_type == IBV_QPT_XRC_RECV;
 	shm_node->qp_count--;
+}
+
+static uint32_t first_srq_number(const struct vb_device *device)
+{
+	return shm_node->number << SHM_INDEX_BITS;
 }
 
 static void revoke_grants(struct vb_device *device)
@@ -215,7 +232,8 @@ static void revoke_grants(struct vb_device *device)
 const struct vb_driver vb_shm_driver = {
 	.node_type = IBV_NODE_CA,
 	.transport = IBV_TRANSPORT_IB,
-	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD),
+	.qp_types = VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD) |
+		    VB_BIT(IBV_QPT_XRC_SEND) | VB_BIT(IBV_QPT_XRC_RECV),
 	.opcodes = (VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1) | VB_BIT(IBV_WR_SEND_WITH_INV) |
 		   VB_BIT(VB_WR_FLUSH) | VB_BIT(IBV_WR_ATOMIC_WRITE),
 	.qp_size = sizeof(struct shm_qp),
@@ -234,4 +252,7 @@ const struct vb_driver vb_shm_driver = {
 	.join_group = shm_group_join,
 	.leave_group = shm_group_leave,
 	.prepare_groups = shm_groups_prepare,
+	.first_srq_number = first_srq_number,
+	.seek_target = shm_target_seek,
+	.handles_changed = shm_target_handles_changed,
 };

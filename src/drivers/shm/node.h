@@ -22,7 +22,9 @@ struct shm_node {
 	struct vb_list strangers; /* sockets whose hello has not come */
 	uint64_t pid_namespace;
 	void *landmark;
-	uint32_t last_index, qp_count;
+	uint32_t last_index, qp_count, target_count;
+	struct vb_list questions;		     /* about XRC targets, from threads that wait */
+	struct shm_qp **replicas[SHM_LAST_NODE + 1]; /* by home, then by index */
 	struct shm_link *link_to[SHM_LAST_NODE + 2];
 	struct shm_qp *qps[SHM_QPS];
 };

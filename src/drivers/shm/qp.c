@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "drivers/shm/direct.h"
+#include "drivers/shm/xrc.h"
 #include "os/clock.h"
 
 /* About a round trip between cores that are far apart, with a little work at the other end. */
@@ -16,9 +17,16 @@ void shm_qp_join(struct shm_qp *qp, struct shm_link *link)
 
 static int find_peer(struct shm_qp *qp)
 {
+	const struct vb_send *send = shm_qp_is_xrc_sender(qp) ? vb_send_next(&qp->core) : NULL;
+	uint32_t home = shm_node_of(qp->core.attr.dest_qp_num);
 	struct shm_link *link;
-	int error = shm_link_get(shm_node_of(qp->core.attr.dest_qp_num), &link);
 
+	qp->tx.srq_node = send ? shm_node_of(send->srq_number) : home;
+	int error = shm_link_get(qp->tx.srq_node, &link);
+
+	/* It is for the target to refuse an SRQ that is nowhere. */
+	if (error && qp->tx.srq_node != home)
+		error = shm_link_get(home, &link);
 	if (!error)
 		shm_qp_join(qp, link);
 	return error;
@@ -29,10 +37,26 @@ static void leave(struct shm_qp *qp)
 	if (qp->link)
 		shm_link_untrack(qp->link, qp);
 	qp->link = NULL;
-	qp->tx.synced = qp->rx.synced = false;
+	qp->tx.synced = qp->rx.synced = qp->tx.roaming = false;
 	vb_list_remove(&qp->member);
 	vb_list_remove(&qp->waiter);
 	memset(qp->grants, 0, sizeof(qp->grants));
+}
+
+static void change_link(struct vb_timer *timer)
+{
+	struct shm_qp *qp = vb_container_of(timer, struct shm_qp, timer);
+
+	leave(qp);
+	shm_qp_transmit(&qp->core);
+}
+
+void shm_qp_roam(struct shm_qp *qp)
+{
+	qp->tx.roaming = true;
+	/* Not at once, because the caller is using the link. */
+	if (qp->core.sq.done == qp->core.sent && !vb_timer_running(&qp->timer))
+		vb_timer_start(&qp->timer, 0, change_link);
 }
 
 void shm_qp_orphan(struct shm_qp *qp)
@@ -50,6 +74,8 @@ void shm_qp_moved(struct vb_qp *core, enum ibv_qp_state from)
 	if (qp->link && qp->rx.granted &&
 	    (stopped || !(core->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE)))
 		shm_direct_revoke(qp->link);
+	if (core->ibv.qp_type == IBV_QPT_XRC_RECV)
+		shm_target_moved(qp);
 	if (stopped) {
 		if (qp->link)
 			shm_replies_abort(qp);

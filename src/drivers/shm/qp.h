@@ -5,6 +5,7 @@
 #include "drivers/shm/link.h"
 
 #define SHM_GRANTS_KEPT 4
+#define SHM_NO_SRQ UINT32_MAX
 
 struct shm_qp {
 	struct vb_qp core;
@@ -16,12 +17,15 @@ struct shm_qp {
 	struct shm_requester {
 		bool synced;
 		bool behind_reads;
-		uint8_t hints; /* shm_flags for the writes that are being posted */
+		bool roaming; /* its next request is for an XRC SRQ in another process */
+		uint32_t srq_number,
+			srq_node; /* that it has selected, and has found its link for */
+		uint8_t hints;	  /* shm_flags for the writes that are being posted */
 		uint32_t psn;
 		uint32_t offset;  /* sent of the request at `sent` */
 		uint32_t fetched; /* of the oldest request's reply */
 		uint32_t troubled_psn;
-		unsigned int retries, rnr_retries;
+		unsigned int retries, rnr_retries, askings;
 		struct shm_verdict trouble;
 		int link_error;
 		uint32_t stalled_on; /* the node whose ring a datagram waits for */
@@ -36,10 +40,16 @@ struct shm_qp {
 	} rx;
 
 	struct shm_kept_grant {
-		uint32_t key;
+		uint32_t key, srq_number;
 		uint64_t iova;
 		struct shm_grant grant;
 	} grants[SHM_GRANTS_KEPT];
+
+	struct shm_target {
+		uint8_t *interest; /* at home: of each node, once any has asked */
+		bool home_lives;   /* for a replica */
+		uint32_t told_by;  /* the node whose news is being applied */
+	} target;
 };
 
 static inline struct shm_qp *shm_qp_of(struct vb_qp *qp)
@@ -47,9 +57,17 @@ static inline struct shm_qp *shm_qp_of(struct vb_qp *qp)
 	return vb_container_of(qp, struct shm_qp, core);
 }
 
+VB_INLINE bool shm_qp_is_xrc_sender(const struct shm_qp *qp)
+{
+	return vb_unlikely(qp->core.ibv.qp_type == IBV_QPT_XRC_SEND);
+}
+
+VB_OUT_OF_LINE struct shm_qp *shm_replica_find(uint32_t number);
+
 VB_INLINE struct shm_qp *shm_qp_find(uint32_t qpn)
 {
-	return shm_node_of(qpn) == shm_node->number ? shm_node->qps[qpn % SHM_QPS] : NULL;
+	return vb_likely(shm_node_of(qpn) == shm_node->number) ? shm_node->qps[qpn % SHM_QPS]
+							       : shm_replica_find(qpn);
 }
 
 /* The connected queue pair that a frame is for, if it comes from that queue pair's peer. */
@@ -80,6 +98,8 @@ void shm_qp_moved(struct vb_qp *core, enum ibv_qp_state from);
 void shm_qp_transmit(struct vb_qp *core);
 void shm_transmit_by_ring(struct shm_qp *qp);
 void shm_qp_join(struct shm_qp *qp, struct shm_link *link);
+/* Moves an XRC sender to the link for its next request, as soon as it has none in flight. */
+VB_COLD void shm_qp_roam(struct shm_qp *qp);
 /* Its peer's process is gone. */
 void shm_qp_orphan(struct shm_qp *qp);
 /* Sends up to `frames`, and joins the link's waiting list if it has more. */

@@ -10,7 +10,7 @@ _Static_assert((int)SHM_WRITE == IBV_WR_RDMA_WRITE && (int)SHM_SEND == IBV_WR_SE
 	       "a request's kind is its opcode");
 _Static_assert((int)SHM_SOLICITED == IBV_SEND_SOLICITED, "the flag is copied as it is");
 
-static bool send_sync(struct shm_qp *qp)
+static bool send_sync(struct shm_qp *qp, const struct vb_send *send)
 {
 	struct shm_room room = shm_link_reserve(qp->link, 0, 0);
 	const struct vb_qp *core = &qp->core;
@@ -21,12 +21,16 @@ static bool send_sync(struct shm_qp *qp)
 	if (!room.frame)
 		return false;
 	qp->tx.synced = true;
+	qp->tx.srq_number = SHM_NO_SRQ;
 	shm_qp_address(qp, room.frame, SHM_SYNC);
 	room.frame->psn = qp->tx.psn;
+	room.frame->key = shm_qp_is_xrc_sender(qp) ? send->srq_number : 0;
 	room.frame->sync = (struct shm_sync){
 		.from_lid = core->device->port.lid,
 		.to_lid = core->attr.ah_attr.dlid,
 		.mtu = (uint8_t)core->attr.path_mtu,
+		.xrc = shm_qp_is_xrc_sender(qp),
+		.resumes = shm_qp_is_xrc_sender(qp) && qp->tx.psn != core->attr.sq_psn,
 	};
 	if (core->attr.ah_attr.is_global &&
 	    shm_gid_index(core->attr.ah_attr.dlid, &core->attr.ah_attr.grh.dgid) < 0)
@@ -97,8 +101,32 @@ static enum step send_frame(struct shm_qp *qp, struct vb_send *send)
 	return SENT;
 }
 
-static bool must_wait_for_reads(struct shm_qp *qp, const struct vb_send *send)
+VB_INLINE bool needs_selection(const struct shm_qp *qp, const struct vb_send *send)
 {
+	return shm_qp_is_xrc_sender(qp) && send->srq_number != qp->tx.srq_number;
+}
+
+static enum step send_selection(struct shm_qp *qp, const struct vb_send *send)
+{
+	struct shm_room room = shm_link_reserve(qp->link, 0, 0);
+
+	if (!room.frame)
+		return RING_FULL;
+	shm_qp_address(qp, room.frame, SHM_SELECT);
+	room.frame->key = qp->tx.srq_number = send->srq_number;
+	shm_link_publish(qp->link, room);
+	return SENT;
+}
+
+static bool must_wait(struct shm_qp *qp, const struct vb_send *send)
+{
+	if (shm_qp_is_xrc_sender(qp) && shm_node_of(send->srq_number) != qp->tx.srq_node) {
+		shm_qp_roam(qp);
+		return true;
+	}
+	/* Replies that are owed depend on the SRQ's PD. */
+	if (needs_selection(qp, send) && qp->core.reads_sent)
+		return true;
 	qp->tx.behind_reads &= qp->core.reads_sent != 0;
 	return qp->tx.behind_reads && send->opcode != IBV_WR_RDMA_READ;
 }
@@ -113,13 +141,15 @@ bool shm_requests_send(struct shm_qp *qp, uint32_t frames)
 
 	if (vb_timer_running(&qp->timer))
 		return true;
-	while (step == SENT && (send = vb_send_next(&qp->core)) && !must_wait_for_reads(qp, send)) {
-		if (link->produced - start >= frames || (!qp->tx.synced && !send_sync(qp)))
+	while (step == SENT && (send = vb_send_next(&qp->core)) && !must_wait(qp, send)) {
+		if (link->produced - start >= frames || (!qp->tx.synced && !send_sync(qp, send)))
 			step = RING_FULL;
+		else if (needs_selection(qp, send))
+			step = send_selection(qp, send);
 		else
 			step = send_frame(qp, send);
 	}
-	if (link->produced != start && qp->link && qp->core.ibv.qp_type == IBV_QPT_RC)
+	if (link->produced != start && qp->link && vb_qp_is_reliable(&qp->core))
 		shm_link_track(link, qp);
 	return step != RING_FULL;
 }
@@ -134,7 +164,7 @@ bool shm_requests_send_small(struct shm_qp *qp)
 	if (vb_unlikely(!qp->tx.synced || qp->tx.behind_reads))
 		return false;
 	while ((send = vb_send_next(&qp->core)) && send->length <= SHM_INLINE_SIZE &&
-	       send->opcode <= IBV_WR_SEND_WITH_IMM) {
+	       send->opcode <= IBV_WR_SEND_WITH_IMM && !needs_selection(qp, send)) {
 		struct shm_room room = shm_link_reserve(link, send->length, 0);
 
 		if (vb_unlikely(!room.frame ||
@@ -158,6 +188,8 @@ void shm_requests_retire(struct shm_qp *qp)
 	while ((oldest = vb_send_oldest(&qp->core)) && !vb_send_fetches(oldest) &&
 	       !vb_before(qp->link->receipted, oldest->mark))
 		vb_send_complete(&qp->core, oldest);
+	if (vb_unlikely(qp->tx.roaming))
+		shm_qp_roam(qp);
 }
 
 void shm_reply_arrives(struct shm_link *link, const struct shm_arrival *arrival)

@@ -2,8 +2,10 @@
 #include "core/responder.h"
 
 #include "core/receive.h"
+#include "core/xrc.h"
 #include "drivers/shm/direct.h"
 #include "drivers/shm/qp.h"
+#include "drivers/shm/xrc.h"
 
 #define PSN_MASK 0xffffffU
 
@@ -18,13 +20,17 @@ static struct shm_verdict refusal(enum shm_refusal why, unsigned int detail)
 VB_COLD static struct shm_verdict check_connection(struct shm_link *link, struct shm_qp *qp,
 						   const struct shm_frame *frame)
 {
+	bool xrc = frame->kind == SHM_SYNC && frame->sync.xrc;
+
 	if (!qp)
-		return refusal(SHM_NO_SUCH_QP, 0);
+		return xrc ? shm_target_unknown(frame) : refusal(SHM_NO_SUCH_QP, 0);
 	const struct vb_qp *core = &qp->core;
 
 	if (core->state < IBV_QPS_RTR || core->state == IBV_QPS_ERR)
 		return refusal(SHM_WRONG_STATE, core->state);
 	if (core->attr.dest_qp_num != frame->from_qpn || core->ibv.qp_type == IBV_QPT_UD ||
+	    core->ibv.qp_type == IBV_QPT_XRC_SEND ||
+	    (frame->kind == SHM_SYNC && xrc != (core->ibv.qp_type == IBV_QPT_XRC_RECV)) ||
 	    shm_node_of(frame->from_qpn) != link->peer_node ||
 	    (core->ibv.qp_type == IBV_QPT_UC) != !!(frame->flags & SHM_UNRELIABLE))
 		return refusal(SHM_WRONG_PEER, 0);
@@ -41,7 +47,7 @@ VB_COLD static struct shm_verdict synchronise(struct shm_qp *qp, const struct sh
 	qp->rx.synced = false;
 	if (sync->to_lid != core->device->port.lid || sync->from_lid != core->attr.ah_attr.dlid)
 		return refusal(SHM_WRONG_LID, 0);
-	if ((frame->psn ^ qp->rx.psn) & PSN_MASK)
+	if (((frame->psn ^ qp->rx.psn) & PSN_MASK) && !(sync->xrc && sync->resumes))
 		return refusal(SHM_WRONG_PSN, 0);
 	qp->rx.synced = true;
 	qp->rx.psn = frame->psn;
@@ -189,6 +195,8 @@ static enum vb_fault take(struct shm_qp *qp, const struct shm_arrival *arrival)
 	const struct shm_frame *frame = &arrival->frame;
 	uint64_t end = (uint64_t)frame->offset + arrival->size;
 
+	if (frame->kind == SHM_SELECT && qp->core.ibv.qp_type == IBV_QPT_XRC_RECV)
+		return vb_xrc_select(&qp->core, frame->key);
 	if (frame->offset != qp->rx.offset || frame->length > qp->rx.longest ||
 	    end > frame->length || frame->kind >= SHM_SYNC ||
 	    !(qp->core.opcodes & ~VB_LOCAL_OPCODES & VB_BIT(frame->kind)))

@@ -5,14 +5,17 @@
 #include "os/clock.h"
 
 #define FIRST_EARLY_RETRY (4 * VB_MICROSECOND)
+/* A quarter of a second in all, for a process to learn of an XRC target. */
+#define MOST_ASKINGS 16
 /* Time for a peer's farewell to reach the program before its requests fail. */
 #define LONGEST_GRACE (50 * VB_MILLISECOND)
 
 static const char *const silences[SHM_REFUSALS] = {
 	[SHM_NO_SUCH_QP] = "does not exist",
-	[SHM_WRONG_PEER] = "is not an RC QP connected to this one",
+	[SHM_WRONG_PEER] = "is not a QP of the right type, connected to this one",
 	[SHM_WRONG_LID] = "is on a port whose LID or GID differs from the address in one QP's path",
 	[SHM_WRONG_PSN] = "expects another PSN; its rq_psn must equal this QP's sq_psn",
+	[SHM_ASKING] = "is not in the XRC domain of the SRQ, or its process is stopped",
 	[SHM_OUT_OF_SYNC] = "was reset",
 };
 
@@ -27,11 +30,11 @@ static struct vb_send *go_back(struct shm_qp *qp, uint32_t index)
 		qp->tx.fetched = 0;
 	vb_send_rewind(core, index);
 	qp->tx.offset = 0;
-	qp->tx.synced = false;
+	qp->tx.synced = qp->tx.roaming = false;
 	if (qp->link)
 		shm_link_untrack(qp->link, qp);
 	if (qp->tx.troubled_psn != qp->tx.psn)
-		qp->tx.retries = qp->tx.rnr_retries = 0;
+		qp->tx.retries = qp->tx.rnr_retries = qp->tx.askings = 0;
 	qp->tx.troubled_psn = qp->tx.psn;
 	return send;
 }
@@ -102,6 +105,8 @@ static void act_on(struct shm_qp *qp, struct vb_send *send, struct shm_verdict v
 {
 	if (verdict.refusal == SHM_NOT_READY) {
 		not_ready(qp, send, verdict.detail);
+	} else if (verdict.refusal == SHM_ASKING && qp->tx.askings < MOST_ASKINGS) {
+		vb_timer_start(&qp->timer, FIRST_EARLY_RETRY << qp->tx.askings++, try_again);
 	} else if (verdict.refusal == SHM_BUSY) {
 		qp->tx.behind_reads = true;
 		shm_qp_wait_for_room(qp, qp->link);

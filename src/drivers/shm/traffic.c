@@ -6,6 +6,7 @@
 #include "drivers/shm/direct.h"
 #include "drivers/shm/link.h"
 #include "drivers/shm/qp.h"
+#include "drivers/shm/xrc.h"
 #include "os/bell.h"
 #include "os/clock.h"
 
@@ -173,7 +174,8 @@ VB_INLINE bool carries_bytes(const struct shm_frame *frame)
 {
 	return frame->kind <= SHM_SEND_WITH_IMM || frame->kind == SHM_SEND_WITH_INV ||
 	       frame->kind == SHM_ATOMIC_WRITE || frame->kind == SHM_REPLY ||
-	       frame->kind == SHM_DATAGRAM || frame->kind == SHM_MULTICAST || frame->kind == SHM_CM;
+	       frame->kind == SHM_DATAGRAM || frame->kind == SHM_MULTICAST ||
+	       frame->kind == SHM_CM || frame->kind == SHM_TARGET;
 }
 
 VB_INLINE bool locate_bytes(const struct shm_link *link, struct shm_arrival *arrival)
@@ -212,6 +214,9 @@ VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct s
 		break;
 	case SHM_GRANT:
 		shm_grant_arrives(link, &arrival->frame);
+		break;
+	case SHM_TARGET:
+		shm_news_of_target_arrives(link, arrival);
 		break;
 	case SHM_CM:
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

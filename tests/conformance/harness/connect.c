@@ -21,7 +21,7 @@ static int required_mask(enum ibv_qp_type type, enum ibv_qp_state to)
 	const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 	const int requester =
 		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-	bool datagram = type == IBV_QPT_UD, reliable = type == IBV_QPT_RC;
+	bool datagram = type == IBV_QPT_UD, reliable = !datagram && type != IBV_QPT_UC;
 
 	if (to == IBV_QPS_INIT)
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT |

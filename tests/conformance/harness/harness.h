@@ -227,6 +227,7 @@ struct work {
 	bool unsignaled;
 	uint32_t imm;
 	uint32_t invalidate;
+	uint32_t srqn;
 	uint64_t compare_add, swap;
 	struct ibv_ah *ah; /* with qkey, for UD */
 	uint32_t qkey;

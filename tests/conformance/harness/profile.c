@@ -7,8 +7,8 @@ static const struct profile profiles[] = {
 		/* ib */
 		.transport = IBV_TRANSPORT_IB,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
-		.features = IBTA | LIDS | WAITS_FOR_STOPPED | MULTICAST | PLACEMENT |
-			    REMOTE_INVALIDATION,
+		.features = IBTA | LIDS | WAITS_FOR_STOPPED | MULTICAST | PLACEMENT | XRC |
+			    XRC_ACROSS_PROCESSES | REMOTE_INVALIDATION,
 		.max_inline = 1024,
 	},
 	{

@@ -12,10 +12,12 @@ enum feature {
 	ACKS = 1 << 5,		 /* a send's or write's completion tells what the target did */
 	UNRELIABLE = 1 << 6,	 /* UC and UD queue pairs */
 	WAITS_FOR_STOPPED = 1 << 7, /* work to a stopped process does not time out */
-	MULTICAST = 1 << 16,
-	IB_CM = 1 << 17, /* rdma_cm speaks InfiniBand's protocol, with its sizes and statuses */
-	PLACEMENT = 1 << 19, /* atomic write and flush */
-	REMOTE_INVALIDATION = 1 << 18,
+	MULTICAST = 1 << 8,
+	IB_CM = 1 << 9,	     /* rdma_cm speaks InfiniBand's protocol, with its sizes and statuses */
+	PLACEMENT = 1 << 10, /* atomic write and flush */
+	REMOTE_INVALIDATION = 1 << 11,
+	XRC = 1 << 12,
+	XRC_ACROSS_PROCESSES = 1 << 13, /* a receive QP serves the SRQs of other processes */
 };
 
 struct profile {

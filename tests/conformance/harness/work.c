@@ -39,6 +39,7 @@ void prepare(struct request *request, const struct end *end, const struct work *
 		.send_flags = work->flags | (work->unsignaled ? 0 : IBV_SEND_SIGNALED),
 		.imm_data = work->invalidate ? work->invalidate : htobe32(work->imm),
 	};
+	wr->qp_type.xrc.remote_srqn = work->srqn;
 	if (work->ah) {
 		wr->wr.ud.ah = work->ah;
 		wr->wr.ud.remote_qpn = end->remote.qpn;
