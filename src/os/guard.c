@@ -48,6 +48,7 @@ VB_INLINE void seem_to_call(void)
 	guarding = NULL;                                                                           \
 	return true
 
+#define SMALLEST_PAGE 4096
 #define PROBES_PER_RANGE 256
 
 /* libc's own name for sigaction, which the shim does not wrap. */
@@ -228,6 +229,18 @@ __attribute__((no_sanitize("address", "thread"), noinline)) static void touch(vo
 static bool can_touch(char *byte, bool write)
 {
 	GUARDED(touch(byte, write));
+}
+
+static void touch_pages(char *bytes, size_t size)
+{
+	for (size_t offset = 0; offset < size; offset += SMALLEST_PAGE)
+		touch(bytes + offset, false);
+	touch(bytes + size - 1, false);
+}
+
+bool vb_guarded_readable(const void *start, size_t size)
+{
+	GUARDED(touch_pages((char *)(uintptr_t)start, size));
 }
 
 /* The kernel finds holes at the cost of one look per mapping; rights are sampled. */

@@ -20,6 +20,8 @@ bool vb_guarded_copy_any(void *to, const void *from, size_t size);
 bool vb_guarded_copy_any_in_order(void *to, const void *from, size_t size);
 bool vb_guarded_fetch_add(uint64_t *word, uint64_t add, uint64_t *old);
 bool vb_guarded_compare_swap(uint64_t *word, uint64_t compare, uint64_t swap, uint64_t *old);
+/* Whether every page of the range can be read. It calls no kernel. */
+bool vb_guarded_readable(const void *start, size_t size);
 /* Whether the range is mapped and allows the access. It changes no byte. */
 bool vb_guarded_probe(void *start, size_t size, bool write);
 

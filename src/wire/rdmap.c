@@ -111,8 +111,6 @@ enum vb_term vb_segment_get(const uint8_t *ulpdu, uint32_t size, struct vb_segme
 	if (!tagged)
 		return get_untagged(ulpdu, segment);
 	segment->offset = vb_get_be64(ulpdu + TAGGED_OFFSET_AT);
-	if (segment->size && segment->offset + (segment->size - 1) < segment->offset)
-		return VB_TERM_TAGGED_WRAP;
 	return VB_TERM_NONE;
 }
 

@@ -84,6 +84,17 @@ static void expect_error_state(struct end *end)
 	expect(end->send_cq, LATE, IBV_WC_WR_FLUSH_ERR);
 }
 
+/* Without ACKS, sends and writes succeed as they leave, whatever becomes of them. */
+static void expect_outcome(struct end *end, enum ibv_wr_opcode op, enum ibv_wc_status status)
+{
+	if (has(ACKS) || status == IBV_WC_LOC_PROT_ERR || op == READ || is_atomic(op)) {
+		assert_int_equal(expect(end->send_cq, FAULTY, status).qp_num, end->qp->qp_num);
+		expect(end->send_cq, AFTER, IBV_WC_WR_FLUSH_ERR);
+	} else {
+		expect_event(end, IBV_EVENT_QP_FATAL, end->qp);
+	}
+}
+
 /* Posts the request, unsignaled, between one that must succeed and one that must not land. */
 static void provoke(struct pair p, struct work faulty, enum ibv_wc_status status)
 {
@@ -104,9 +115,10 @@ static void provoke(struct pair p, struct work faulty, enum ibv_wc_status status
 	post_recv(p.a, .id = AFTER);
 	post_list(p.a, list, COUNT(list));
 	expect_ok(p.a->send_cq, BEFORE);
-	assert_int_equal(expect(p.a->send_cq, FAULTY, status).qp_num, p.a->qp->qp_num);
-	expect(p.a->send_cq, AFTER, IBV_WC_WR_FLUSH_ERR);
+	expect_outcome(p.a, faulty.op, status);
 	expect_error_state(p.a);
+	if (has(STREAMS))
+		await(qp_state(p.b) == IBV_QPS_ERR);
 	assert_filled(p.b->buf + EARLIER, 100, 1);
 	assert_zero(p.a->buf, EARLIER);
 }
@@ -132,7 +144,7 @@ static const struct fault local_faults[] = {
 	{ "read, wrong key", READ, WRONG_KEY, "key" },
 	{ "read, other PD", READ, OTHER_PD, "protection domain" },
 	{ "read, beyond", READ, BEYOND, "range" },
-	{ "read, no right", READ, NO_RIGHT, "LOCAL_WRITE", FULL_ACCESS },
+	{ "read, no right", READ, NO_RIGHT, "_WRITE", FULL_ACCESS },
 	{ "add, wrong key", ADD, WRONG_KEY, "key" },
 	{ "swap, no right", SWAP, NO_RIGHT, "LOCAL_WRITE", FULL_ACCESS },
 };
@@ -141,7 +153,6 @@ static void local_fault(void **state)
 {
 	const struct fault *row = *state;
 
-	require(ACKS);
 	require_opcode(row->op);
 	capture_messages();
 
@@ -156,8 +167,8 @@ static void local_fault(void **state)
 		IBV_WC_LOC_PROT_ERR);
 	assert_zero(p.b->buf, EARLIER);
 	assert_filled(p.b->buf + 2 * EARLIER, LENGTH, 2);
-	assert_int_equal(qp_state(p.b), IBV_QPS_RTS);
-	assert_int_equal(count_messages(""), 1);
+	assert_int_equal(qp_state(p.b), has(STREAMS) ? IBV_QPS_ERR : IBV_QPS_RTS);
+	assert_int_equal(count_messages(""), 1 + has(STREAMS));
 	assert_message_names(row->cause, mr.lkey);
 }
 
@@ -192,7 +203,6 @@ static void remote_fault(void **state)
 {
 	const struct fault *row = *state;
 
-	require(ACKS);
 	require_opcode(row->op);
 	capture_messages();
 
@@ -250,7 +260,6 @@ static void receive_fault(void **state)
 {
 	const struct fault *row = *state;
 
-	require(ACKS);
 	capture_messages();
 
 	struct pair p = pair_open(DEFAULTS);
@@ -266,7 +275,6 @@ static void receive_fault(void **state)
 
 static void receive_too_short(void **state)
 {
-	require(ACKS);
 	capture_messages();
 
 	struct pair p = pair_open(DEFAULTS);
@@ -332,8 +340,6 @@ static void large_read_before_a_fault_succeeds(void **state)
 		{ READ, AFTER, 8 },
 	};
 
-	if (!local)
-		require(ACKS);
 	fill(p.b->buf, size, 1);
 	post_list(p.a, list, COUNT(list));
 	expect_ok(p.a->send_cq, BEFORE);

@@ -50,8 +50,8 @@ static void killed_while_idle(void **state)
 	peer_kill(end->peer);
 	post(end, .op = has(ACKS) ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, .length = 8);
 	expect_peer_lost(end, 0);
-	/* Where a stream carries the connection, its end is an ordinary disconnect. */
-	assert_int_equal(count_messages(""), has(ACKS));
+	/* The end of a stream is an ordinary disconnect. */
+	assert_int_equal(count_messages(""), !has(STREAMS));
 }
 
 static void killed_in_mid_stream(void **state)

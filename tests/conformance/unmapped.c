@@ -77,7 +77,6 @@ static void lost_memory(void **state)
 {
 	const struct access *row = *state;
 
-	require(ACKS);
 	require_opcode(row->op);
 	capture_messages();
 
@@ -94,7 +93,9 @@ static void lost_memory(void **state)
 
 	enum ibv_wc_status status = next_completion(end->send_cq).status;
 
-	if (row->at_target)
+	if (row->at_target && !has(ACKS) && status == IBV_WC_SUCCESS)
+		await(qp_state(end) == IBV_QPS_ERR);
+	else if (row->at_target)
 		assert_true(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR);
 	else
 		assert_int_equal(status, IBV_WC_LOC_PROT_ERR);

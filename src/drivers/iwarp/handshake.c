@@ -13,7 +13,7 @@
 #define REQUEST_PATIENCE (5 * VB_SECOND)
 /* The peer's program has to run before these can come. */
 #define ANSWER_PATIENCE (20 * VB_SECOND)
-#define SUSPICIOUS_WAIT (2 * VB_SECOND)
+#define FIRST_SEND_PATIENCE (2 * VB_SECOND)
 #define FIRST_NUDGE (20 * VB_MILLISECOND)
 #define NUDGES 4
 
@@ -387,21 +387,23 @@ static int accept_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
 	return 0;
 }
 
-static void explain_wait(struct vb_timer *timer)
+/* A card would wait for ever. siw does not wait at all, and its clients have come to rely on it. */
+static void send_first(struct vb_timer *timer)
 {
 	struct iw_conn *conn = vb_container_of(timer, struct iw_conn, timer);
 
-	conn->rounds++;
 	vb_log_error(
-		"%s: QP %#x: its sends wait, because an iWARP client must send first unless it "
-		"asks for peer-to-peer mode",
+		"%s: QP %#x: the server sends first, late; an iWARP card would not, unless the "
+		"client asks for peer-to-peer mode",
 		conn->qp->device->ibv.name, conn->qp->ibv.qp_num);
+	conn->tx.held = false;
+	iw_transmit(conn);
 }
 
 void iw_handshake_holds_work(struct iw_conn *conn)
 {
-	if (!conn->rounds && !vb_timer_running(&conn->timer))
-		vb_timer_start(&conn->timer, SUSPICIOUS_WAIT, explain_wait);
+	if (!vb_timer_running(&conn->timer))
+		vb_timer_start(&conn->timer, FIRST_SEND_PATIENCE, send_first);
 }
 
 void iw_handshake_heard(struct iw_conn *conn)

@@ -59,20 +59,17 @@ static enum vb_term take_send(struct iw_conn *conn, const struct vb_segment *seg
 	return VB_TERM_NONE;
 }
 
-static enum vb_term take_read_request(struct iw_conn *conn, const struct vb_segment *segment)
+static void take_read_request(struct iw_conn *conn, const struct vb_segment *segment)
 {
 	struct vb_read_request request = vb_read_request_get(segment->payload);
 	struct vb_access source = { request.source_offset, request.size, request.source_stag,
 				    IBV_ACCESS_REMOTE_READ };
 	struct vb_reply *reply;
 
-	if (request.size && request.source_offset + (request.size - 1) < request.source_offset)
-		return VB_TERM_WRAP;
 	if (!vb_responder_accept_read(conn->qp, source, &reply)) {
 		reply->tag = request.sink_stag;
 		reply->sink = request.sink_offset;
 	}
-	return VB_TERM_NONE;
 }
 
 static enum vb_term take_atomic_request(struct iw_conn *conn, const struct vb_segment *segment)
@@ -172,7 +169,8 @@ static enum vb_term take_segment(struct iw_conn *conn, const struct vb_segment *
 		take_write(conn, segment);
 		return VB_TERM_NONE;
 	case VB_RDMAP_READ_REQUEST:
-		return take_read_request(conn, segment);
+		take_read_request(conn, segment);
+		return VB_TERM_NONE;
 	case VB_RDMAP_READ_RESPONSE:
 		return take_read_response(conn, segment);
 	case VB_RDMAP_ATOMIC_REQUEST:

@@ -24,12 +24,24 @@ static const struct {
 	[VB_FAULT_RECEIVE_BUFFER] = { .error = VB_TERM_LOCAL },
 };
 
+static bool wraps(uint64_t offset, uint32_t size)
+{
+	return size && offset + (size - 1) < offset;
+}
+
 static enum vb_term error_of(enum vb_fault fault, const struct vb_terminate *blame)
 {
 	struct vb_segment culprit;
 
 	if (!blame->culprit || vb_segment_get(blame->culprit, blame->culprit_size, &culprit))
 		return errors[fault].error;
+	if (fault == VB_FAULT_RANGE && culprit.opcode == VB_RDMAP_READ_REQUEST) {
+		struct vb_read_request request = vb_read_request_get(culprit.payload);
+
+		return wraps(request.source_offset, request.size) ? VB_TERM_WRAP : VB_TERM_BOUNDS;
+	}
+	if (fault == VB_FAULT_RANGE && wraps(culprit.offset, culprit.size))
+		return VB_TERM_TAGGED_WRAP;
 	if (culprit.opcode == VB_RDMAP_WRITE && errors[fault].in_a_write)
 		return errors[fault].in_a_write;
 	if (!vb_rdmap_is_tagged(culprit.opcode) &&

@@ -3,7 +3,8 @@
  *
  * The output buffer is an image of the stream with holes, for long payloads, which the kernel takes
  * straight from the program's memory. Holes that it does not reach are filled at once, so that no
- * pointer into that memory outlives the call.
+ * pointer into that memory outlives the call. Memory is probed before it becomes a hole, because a
+ * fault in the middle of an FPDU leaves no way to send a Terminate.
  */
 #include <errno.h>
 
@@ -153,7 +154,7 @@ static struct vb_segment segment_of(const struct vb_send *send, uint32_t offset)
 }
 
 static bool point_at_send(struct iw_conn *conn, struct batch *batch, struct vb_send *send,
-			  const uint8_t *payload, uint32_t size)
+			  uint8_t *payload, uint32_t size)
 {
 	struct origin origin = { .index = conn->qp->sent, .offset = conn->tx.offset };
 	struct iovec pieces[VB_MAX_SGE];
@@ -161,6 +162,9 @@ static bool point_at_send(struct iw_conn *conn, struct batch *batch, struct vb_s
 
 	if (!vb_send_list(conn->qp, send, origin.offset, size, pieces, &count))
 		return false;
+	for (size_t i = 0; i < count; i++)
+		if (!vb_guarded_readable(pieces[i].iov_base, pieces[i].iov_len))
+			return vb_send_gather(conn->qp, send, origin.offset, payload, size);
 	for (size_t i = 0; i < count; i++) {
 		add_hole(conn, batch, payload, pieces[i], origin);
 		payload += pieces[i].iov_len;
@@ -235,7 +239,7 @@ static bool frame_read_response(struct iw_conn *conn, struct batch *batch, struc
 						    .offset = reply->sink + reply->sent,
 					    });
 
-	if (memory && leaves_hole(conn, size)) {
+	if (memory && leaves_hole(conn, size) && vb_guarded_readable(memory + reply->sent, size)) {
 		add_hole(conn, batch, payload, (struct iovec){ memory + reply->sent, size },
 			 origin);
 	} else if (size && (!memory || !vb_guarded_copy(payload, memory + reply->sent, size))) {
@@ -318,7 +322,8 @@ static ssize_t write_batch(struct iw_conn *conn, const struct batch *batch)
 	return vb_tcp_send(conn->traffic.fd, pieces, count);
 }
 
-/* The hole's memory was unmapped. The stream ends before its FPDU, if that has not begun. */
+/* The hole's memory went after it was probed. The stream ends before its FPDU, if that has not
+ * begun. */
 VB_COLD static void abandon_from(struct iw_conn *conn, const struct hole *hole)
 {
 	struct iw_transmitter *tx = &conn->tx;

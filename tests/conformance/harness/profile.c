@@ -23,7 +23,7 @@ static const struct profile profiles[] = {
 		/* iwarp */
 		.transport = IBV_TRANSPORT_IWARP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.features = ATOMICS | WAITS_FOR_STOPPED | REMOTE_INVALIDATION,
+		.features = ATOMICS | WAITS_FOR_STOPPED | REMOTE_INVALIDATION | STREAMS,
 		.max_inline = 1024,
 	},
 };
