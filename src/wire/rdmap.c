@@ -203,6 +203,7 @@ struct vb_terminate vb_terminate_get(const uint8_t *payload, uint32_t size)
 	bool swapped = payload[2] && !(payload[2] & ~SIW_FLAGS);
 	uint8_t kind = swapped ? (uint8_t)(payload[0] << 4 | payload[0] >> 4) : payload[0];
 
+	terminate.from_siw = swapped;
 	if (kind)
 		terminate.error = kind << 8 | payload[1];
 	if ((payload[2] & (swapped ? SIW_HAS_DDP_HEADER : HAS_DDP_HEADER)) && size > CULPRIT_AT)
@@ -217,7 +218,7 @@ bool vb_terminate_blames(const struct vb_terminate *terminate, enum vb_ddp_queue
 {
 	return terminate->culprit_size == VB_UNTAGGED_HEADER &&
 	       vb_get_be32(terminate->culprit + QUEUE_AT) == queue &&
-	       vb_get_be32(terminate->culprit + MSN_AT) == msn;
+	       (terminate->from_siw || vb_get_be32(terminate->culprit + MSN_AT) == msn);
 }
 
 const char *vb_term_text(enum vb_term error)

@@ -134,12 +134,13 @@ struct vb_terminate {
 	/* The ULPDU at fault, or NULL. One that was read has only its header. */
 	const uint8_t *culprit;
 	uint32_t culprit_size;
+	bool from_siw; /* which quotes a wrong MSN */
 };
 
 /* Quotes as much of the culprit as the error calls for. Returns the size. */
 uint32_t vb_terminate_put(uint8_t *payload, const struct vb_terminate *terminate);
 struct vb_terminate vb_terminate_get(const uint8_t *payload, uint32_t size);
-/* Whether the culprit is an untagged segment of this message. */
+/* Whether the culprit is an untagged segment of this message, as far as can be told. */
 bool vb_terminate_blames(const struct vb_terminate *terminate, enum vb_ddp_queue queue,
 			 uint32_t msn);
 const char *vb_term_text(enum vb_term error);

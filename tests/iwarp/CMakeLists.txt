@@ -25,8 +25,8 @@ add_test(NAME iwarp.namespaces COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/namespaces ${
 set_tests_properties(iwarp.namespaces PROPERTIES SKIP_RETURN_CODE 77)
 
 # The programs that use rdma_cm, as perftest does with -R.
-foreach(command "ibv_devinfo -v" rping "rping -P" ucmatose rdma_server
-		"ib_send_lat -R -e" "ib_write_lat -R" "ib_read_lat -R" "ib_atomic_lat -R"
+foreach(command ibv_devices rping "rping -P" ucmatose rdma_server
+		"ib_send_lat -R -e" "ib_write_lat -R" "ib_read_lat -R"
 		"ib_send_bw -R" "ib_write_bw -R -b -q4" "ib_read_bw -R -b" "ib_atomic_bw -R")
 	string(REPLACE " " "" name ${command})
 	separate_arguments(command)

@@ -119,7 +119,7 @@ static void initiator_gives_up_on_what_it_cannot_do(void **state)
 static void initiator_asks_for_peer_to_peer_mode(void **state)
 {
 	struct mock *mock =
-		mock_be_called(PARAM("abc", 3, .responder_resources = 2, .initiator_depth = 8));
+		mock_be_called(PARAM(.private_data = "abc", 3, .responder_resources = 2, .initiator_depth = 8));
 	const uint8_t request[] = "MPA ID Req Frame\x10\x02\x00\x07\x80\x02\xc0\x08"
 				  "abc";
 
@@ -127,7 +127,7 @@ static void initiator_asks_for_peer_to_peer_mode(void **state)
 	/* The server may turn the CRC on, and send right behind its reply. */
 	post_recv(mock->end, .length = 8);
 	mock->crc = true;
-	mock->size = vb_mpa_start_put(mock->output, START(VB_MPA_REPLY, .crc = true, .ird = 3, 5,
+	mock->size = vb_mpa_start_put(mock->output, START(.kind = VB_MPA_REPLY, .crc = true, .ird = 3, 5,
 							  (const uint8_t *)"de", 2));
 	mock_add(mock, SEGMENT(VB_RDMAP_SEND, .size = 8));
 	mock_flush(mock);
@@ -147,7 +147,7 @@ static void initiator_can_use_a_read_as_rtr(void **state)
 	struct mock *mock = mock_be_called(USUAL);
 	struct vb_segment segment;
 
-	mock_send_start(mock, START(VB_MPA_REPLY, .rtr = VB_MPA_RTR_READ));
+	mock_send_start(mock, START(.kind = VB_MPA_REPLY, .rtr = VB_MPA_RTR_READ));
 	expect_cm(mock->end->id, ESTABLISHED);
 	post(mock->end, .op = IBV_WR_RDMA_READ);
 	for (uint32_t msn = 1; msn <= 2; msn++) {
@@ -178,7 +178,7 @@ static void initiator_repeats_an_rtr_that_siw_may_have_overlooked(void **state)
 {
 	struct mock *mock = mock_be_called(USUAL);
 
-	mock_send_start(mock, START(VB_MPA_REPLY, .rtr = VB_MPA_RTR_WRITE));
+	mock_send_start(mock, START(.kind = VB_MPA_REPLY, .rtr = VB_MPA_RTR_WRITE));
 	for (int i = 0; i < 2; i++) {
 		struct vb_segment segment = mock_read(mock);
 
@@ -201,7 +201,7 @@ static void initiator_terminates_on_a_mismatch(void **state)
 	struct mock *mock = mock_be_called(USUAL);
 
 	capture_messages();
-	mock_send_start(mock, START(VB_MPA_REPLY, .rtr = row->rtr, .ord = row->ord));
+	mock_send_start(mock, START(.kind = VB_MPA_REPLY, .rtr = row->rtr, .ord = row->ord));
 	assert_int_equal(mock_read_terminate(mock).error, row->code);
 	expect_cm(mock->end->id, CONNECT_ERROR);
 	assert_int_equal(count_messages(row->name), 1);

@@ -45,7 +45,7 @@ static enum vb_term error_of(enum vb_fault fault, const struct vb_terminate *bla
 	if (culprit.opcode == VB_RDMAP_WRITE && errors[fault].in_a_write)
 		return errors[fault].in_a_write;
 	if (!vb_rdmap_is_tagged(culprit.opcode) &&
-	    vb_rdmap_queue(culprit.opcode) == VB_QUEUE_SEND && fault == VB_FAULT_RIGHT)
+	    vb_rdmap_queue(culprit.opcode) == VB_QUEUE_SEND && fault == VB_FAULT_KEY)
 		return VB_TERM_CANNOT_INVALIDATE;
 	return errors[fault].error;
 }
