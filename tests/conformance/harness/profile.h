@@ -18,12 +18,8 @@ enum feature {
 	REMOTE_INVALIDATION = 1 << 11,
 	XRC = 1 << 12,
 	XRC_ACROSS_PROCESSES = 1 << 13, /* a receive QP serves the SRQs of other processes */
-	MULTICAST = 1 << 16,
-	IB_CM = 1 << 17, /* rdma_cm speaks InfiniBand's protocol, with its sizes and statuses */
-	PLACEMENT = 1 << 19, /* atomic write and flush */
-	REMOTE_INVALIDATION = 1 << 18,
 	/* A connection is a stream: both ends fail together, and a peer's death just ends it. */
-	STREAMS = 1 << 24,
+	STREAMS = 1 << 14,
 };
 
 struct profile {
