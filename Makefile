@@ -1,6 +1,7 @@
 # make                  build the command and its libraries
 # make demo             run perftest on Verbena and print a short table
 # make test [ONLY=re]   run the tests, or those whose names match; `make tests` only builds them
+# make chaos [SEEDS="1 2 3"]   run the tests that use a device under each seed
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make lint             run the linters
@@ -13,6 +14,7 @@ BUILD := build$(if $(SANITIZE),-$(SANITIZE))
 JOBS := $(shell nproc)
 WERROR := OFF
 PAIRS := 5
+SEEDS := 1 2 3
 PEERS ?= $(CURDIR)/.peers
 export ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
@@ -29,7 +31,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: all demo tests test peers bench interop lint clean
+.PHONY: all demo tests test chaos peers bench interop lint clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -48,6 +50,11 @@ tests:
 
 test: tests
 	@ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -R "$${ONLY:-.}"
+
+chaos: tests
+	@for seed in $(SEEDS); do \
+		VERBENA_CHAOS=$$seed ONLY='^(conformance|programs|cq)\.(ib|iwarp|roce)\.' $(MAKE) test || exit; \
+	done
 
 peers:
 	@tools/install-peers "$$PEERS"

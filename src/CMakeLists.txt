@@ -49,7 +49,7 @@ add_custom_command(OUTPUT build_id.h VERBATIM
 # Everything with state. Unit tests link these objects too.
 file(GLOB sources CONFIGURE_DEPENDS
 	util/*.c os/*.c config/*.c wire/*.c core/*.c drivers/*.c
-	drivers/*/*.c cm/*.c observers.c)
+	drivers/*/*.c cm/*.c chaos/*.c observers.c)
 add_library(vb_objects OBJECT ${sources} build_id.h)
 target_include_directories(vb_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_target_properties(vb_objects PROPERTIES C_VISIBILITY_PRESET hidden)
@@ -67,7 +67,7 @@ target_link_libraries(vb_shim PRIVATE vb_library)
 set_target_properties(vb_shim PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 add_preload_name(vb_shim)
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.c config/*.c)
+file(GLOB sources CONFIGURE_DEPENDS cli/*.c config/*.c chaos/rule.c chaos/verbs.c)
 add_executable(verbena ${sources})
 set_target_properties(verbena PROPERTIES INSTALL_RPATH "")
 if(SANITIZE)

@@ -1,6 +1,8 @@
 /* The observers, in the order in which they hear of each event. */
+#include "chaos/chaos.h"
 #include "core/hooks.h"
 
 int (*const vb_observer_starters[])(const struct vb_config *config) = {
+	vb_chaos_start,
 	NULL,
 };

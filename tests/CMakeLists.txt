@@ -15,6 +15,9 @@ foreach(source IN LISTS unit_tests)
 endforeach()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+# The others use its harness and its functions.
+list(PREPEND suites ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
+list(REMOVE_DUPLICATES suites)
 foreach(suite IN LISTS suites)
 	cmake_path(GET suite PARENT_PATH folder)
 	add_subdirectory(${folder})

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "chaos/rule.h"
 #include "config/config.h"
 
 void vb_exit_with_help(void)
@@ -66,6 +67,20 @@ static void set_option(const struct vb_option *option, const char *value, bool i
 		vb_set_variable(option->overrides, "0");
 }
 
+static void check_rules(const struct vb_config *config)
+{
+	struct vb_fail_rules rules;
+	char why[VB_REASON_MAX];
+
+	if (vb_fail_rules_parse(&rules, config, why, sizeof(why)))
+		return;
+	vb_make_printable(why);
+	fprintf(stderr, "verbena: --fail: %s. The forms are:\n", why);
+	for (const char *const *form = vb_fail_forms; *form; form++)
+		fprintf(stderr, "  %s\n", *form);
+	exit(VB_EXIT_USAGE);
+}
+
 static void check_variables(void)
 {
 	struct vb_config config;
@@ -73,6 +88,7 @@ static void check_variables(void)
 
 	if (!vb_config_load(&config, why, sizeof(why)))
 		vb_die(VB_EXIT_USAGE, "%s", why);
+	check_rules(&config);
 	/* A child may start in another folder, so it gets the absolute path. */
 	if (config.fabric[0] == '/')
 		vb_set_variable("VERBENA_FABRIC", config.fabric);

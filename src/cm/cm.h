@@ -44,6 +44,10 @@ VB_API int vb_cm_channel_create(struct vb_cm_channel **created);
 VB_API int vb_cm_channel_destroy(struct vb_cm_channel *channel);
 /* Blocks; see vb_event_queue_wait. The caller frees the event. */
 VB_API int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken);
+/* Queues an event that an observer has held back. */
+void vb_cm_event_deliver(struct vb_cm_event *event);
+/* Tells every id that is bound to it. */
+void vb_cm_device_removed(const struct vb_device *device);
 /* Whether the id has an event, or will get one whatever the program does. */
 VB_API bool vb_cm_event_is_due(const struct vb_cm_id *id);
 

@@ -63,7 +63,8 @@ bool vb_cm_device_suits(const struct vb_device *device, const struct vb_cm_id *i
 {
 	const struct vb_cm_driver *driver = device->driver->cm;
 
-	return driver && vb_cm_context(device) && (driver->has_datagrams || !vb_cm_is_datagram(id));
+	return driver && vb_cm_context(device) && !device->removed &&
+	       (driver->has_datagrams || !vb_cm_is_datagram(id));
 }
 
 struct vb_device *vb_cm_find_device(const struct vb_cm_driver *driver,
@@ -73,7 +74,7 @@ struct vb_device *vb_cm_find_device(const struct vb_cm_driver *driver,
 
 	for (int i = 0, count = vb_devices(&devices); i < count; i++)
 		if (devices[i].driver->cm == driver && vb_cm_context(&devices[i]) &&
-		    driver->reaches(&devices[i], local, remote))
+		    !devices[i].removed && driver->reaches(&devices[i], local, remote))
 			return &devices[i];
 	return NULL;
 }

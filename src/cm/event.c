@@ -135,6 +135,12 @@ struct vb_cm_event *vb_cm_event_make(struct vb_cm_id *id, enum rdma_cm_event_typ
 	return event;
 }
 
+void vb_cm_event_deliver(struct vb_cm_event *event)
+{
+	vb_list_remove(&event->queued);
+	vb_event_queue_push(queue_of(event->owner), &event->queued);
+}
+
 void vb_cm_event_post(struct vb_cm_id *owner, struct vb_cm_event *event)
 {
 	if (!event)
@@ -143,13 +149,22 @@ void vb_cm_event_post(struct vb_cm_id *owner, struct vb_cm_event *event)
 	vb_hook(cm_raised, event);
 	owner->unread_count++;
 	vb_list_append(&owner->unread, &event->owned);
-	vb_event_queue_push(queue_of(owner), &event->queued);
+	if (!vb_hook_ask(delays_cm_event, event))
+		vb_cm_event_deliver(event);
 }
 
 void vb_cm_raise(struct vb_cm_id *id, enum rdma_cm_event_type type, int status,
 		 const struct rdma_conn_param *param)
 {
 	vb_cm_event_post(id, vb_cm_event_make(id, type, status, param));
+}
+
+void vb_cm_device_removed(const struct vb_device *device)
+{
+	vb_list_each(channel, &channels, struct vb_cm_channel, node)
+		vb_list_each(id, &channel->ids, struct vb_cm_id, node)
+			if (id->device == device && !id->closed)
+				vb_cm_raise(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0, NULL);
 }
 
 static void unqueue(struct vb_cm_event *event)

@@ -54,7 +54,7 @@ __attribute__((format(printf, 3, 4))) static bool refuse(char *why, size_t why_s
 	return false;
 }
 
-static char *trim(char *text)
+char *vb_trim(char *text)
 {
 	size_t length = strlen(text);
 
@@ -63,15 +63,14 @@ static char *trim(char *text)
 	return text + strspn(text, SPACES);
 }
 
-/* Ends `text` at the first `separator`. Returns what followed it, trimmed, or NULL. */
-static char *split(char *text, char separator)
+char *vb_split(char *text, char separator)
 {
 	char *rest = strchr(text, separator);
 
 	if (!rest)
 		return NULL;
 	*rest = '\0';
-	return trim(rest + 1);
+	return vb_trim(rest + 1);
 }
 
 /* Names end up in paths and socket addresses, so they are kept plain. */
@@ -119,12 +118,12 @@ static unsigned int count_of_kind(const struct vb_config *config, enum vb_device
 static bool add_device(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	struct vb_device_config device = { 0 };
-	const char *name = split(text, '=');
-	const char *interface = split(text, ':');
+	const char *name = vb_split(text, '=');
+	const char *interface = vb_split(text, ':');
 
 	if (config->device_count == VB_MAX_DEVICES)
 		return refuse(why, why_size, "more than %d devices", VB_MAX_DEVICES);
-	if (!parse_kind(&device.kind, trim(text), why, why_size))
+	if (!parse_kind(&device.kind, vb_trim(text), why, why_size))
 		return false;
 
 	if (interface && !kinds[device.kind].takes_interface)
@@ -153,7 +152,7 @@ static bool parse_devices(struct vb_config *config, char *text, char *why, size_
 	config->device_count = 0;
 	/* A comma at the very end is harmless. */
 	while (text && *text) {
-		char *rest = split(text, ',');
+		char *rest = vb_split(text, ',');
 
 		if (!add_device(config, text, why, why_size))
 			return false;
@@ -178,8 +177,8 @@ static bool parse_number(uint32_t *number, const char *text, uint32_t max)
 
 static bool parse_ids(struct vb_config *config, char *text, char *why, size_t why_size)
 {
-	const char *part = split(text, ':');
-	const char *vendor = trim(text);
+	const char *part = vb_split(text, ':');
+	const char *vendor = vb_trim(text);
 
 	if (!part)
 		return refuse(why, why_size, "'%.64s' is not VENDOR:PART, such as 0x02c9:4099",
@@ -216,8 +215,8 @@ static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t
 static bool parse_mpa(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	while (text && *text) {
-		char *rest = split(text, ',');
-		const char *word = trim(text);
+		char *rest = vb_split(text, ',');
+		const char *word = vb_trim(text);
 
 		if (strcasecmp(word, "crc") == 0)
 			config->crc = VB_CRC_ALWAYS;
@@ -264,6 +263,20 @@ static bool parse_debug(struct vb_config *config, char *text, char *why, size_t 
 	return parse_verbosity(config, VB_DEBUG, text, why, why_size);
 }
 
+static bool parse_chaos(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	config->chaos = true;
+	return parse_number(&config->seed, text, UINT32_MAX) ||
+	       refuse(why, why_size, "bad seed '%.64s'; use a decimal or 0x number up to %u", text,
+		      UINT32_MAX);
+}
+
+static bool parse_fail(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	(void)snprintf(config->fail, sizeof(config->fail), "%s", text);
+	return true;
+}
+
 const struct vb_option vb_options[] = {
 	{
 		.flag = "--device",
@@ -294,6 +307,21 @@ const struct vb_option vb_options[] = {
 		.help = "what iwarp devices ask for (default: p2p, and a CRC between hosts)",
 		.is_list = true,
 		.parse = parse_mpa,
+	},
+	{
+		.flag = "--chaos",
+		.variable = "VERBENA_CHAOS",
+		.argument = "SEED",
+		.help = "do what is legal but rare on hardware, as this number decides",
+		.parse = parse_chaos,
+	},
+	{
+		.flag = "--fail",
+		.variable = "VERBENA_FAIL",
+		.argument = "RULE,...",
+		.help = "inject a fault, such as ibv_reg_mr:3=ENOMEM or port-down:100=2s",
+		.is_list = true,
+		.parse = parse_fail,
 	},
 	{
 		.flag = "--quiet",
@@ -327,7 +355,7 @@ bool vb_option_apply(const struct vb_option *option, struct vb_config *config, c
 	if ((size_t)snprintf(text, sizeof(text), "%s", value) >= sizeof(text))
 		return refuse(why, why_size, "the value is longer than %zu bytes",
 			      sizeof(text) - 1);
-	return option->parse(config, trim(text), why, why_size);
+	return option->parse(config, vb_trim(text), why, why_size);
 }
 
 bool vb_config_load(struct vb_config *config, char *why, size_t why_size)

@@ -45,6 +45,9 @@ struct vb_config {
 	enum vb_verbosity verbosity;
 	enum vb_crc_policy crc; /* this and the next are iWARP's */
 	bool client_sends_first;
+	bool chaos;
+	uint32_t seed;
+	char fail[VB_FABRIC_MAX]; /* as typed; chaos/rule.h reads it */
 };
 
 /* One option, which is both a flag of the command and an environment variable. */
@@ -65,6 +68,9 @@ extern const struct vb_option vb_options[];
 bool vb_option_apply(const struct vb_option *option, struct vb_config *config, const char *value,
 		     char *why, size_t why_size);
 
+char *vb_trim(char *text);
+/* Ends `text` at the first `separator`. Returns what followed it, trimmed, or NULL. */
+char *vb_split(char *text, char separator);
 /* Replaces the bytes that a terminal could obey instead of showing. */
 void vb_make_printable(char *text);
 

@@ -278,8 +278,7 @@ VB_INLINE int post_batch(struct vb_qp *qp, bool observed)
 		vb_send_enqueue(qp, send, send->length, observed);
 	}
 	vb_turn_give(&qp->builder.turn);
-	if (!observed || !vb_hook_ask(delays_start, qp))
-		vb_send_start(qp);
+	vb_send_start(qp);
 	return error;
 }
 

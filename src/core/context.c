@@ -41,7 +41,7 @@ static void publish(struct vb_context *context)
 
 static int open_device(struct vb_device *device)
 {
-	int error = vb_engine_hold();
+	int error = device->removed ? -ENODEV : vb_engine_hold();
 
 	if (error || !vb_list_empty(&device->contexts))
 		return error;

@@ -27,6 +27,7 @@ struct vb_device {
 	struct vb_list contexts;
 	struct vb_list groups;
 	int group_count;
+	bool removed; /* by an observer */
 };
 
 enum vb_object_kind {

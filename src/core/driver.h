@@ -59,6 +59,10 @@ struct vb_driver {
 	void (*moved)(struct vb_qp *qp, enum ibv_qp_state from);
 	/* vb_send_next may have something new. */
 	void (*transmit)(struct vb_qp *qp);
+	/* Optional: `cut_off` has been set, so the queue pair must take no request. */
+	void (*cut_off)(struct vb_qp *qp);
+	/* For a driver that calls the hook `intercepts`. It is called from a timer. */
+	void (*take_late_packet)(struct vb_qp *qp, const void *bytes, uint32_t size);
 	/* Optional: a key is gone. Nothing may reach its memory after this returns. */
 	void (*revoke)(struct vb_device *device);
 

@@ -19,6 +19,7 @@ struct vb_cqe;
 struct vb_pd;
 struct vb_qp;
 struct vb_receive;
+struct vb_region;
 struct vb_send;
 struct vb_work_queue;
 
@@ -28,6 +29,14 @@ struct vb_call {
 	void *handle;	    /* what it acts on, as the program knows it; may be NULL */
 	const void *caller; /* the return address */
 	bool data_path;	    /* posting, polling or arming */
+};
+
+/* The packet that a reliable responder expects next. */
+struct vb_request_packet {
+	const void *bytes;
+	uint32_t size;
+	uint32_t place;	    /* counts from the connection's first PSN */
+	bool retry_is_free; /* the requester has had an answer, so would not count a timeout */
 };
 
 enum vb_event_kind {
@@ -55,18 +64,25 @@ struct vb_observer {
 	bool (*keeps)(void *handle, void *memory);
 	/* The state is set; the driver has not heard, and nothing is flushed. */
 	void (*moved)(struct vb_qp *qp, enum ibv_qp_state from);
+	/* May change the state that ibv_query_qp reports. */
+	void (*queried)(const struct vb_qp *qp, enum ibv_qp_state *state);
+	/* A negative errno refuses a region that is otherwise in order. `replaced` may be NULL. */
+	int (*registering)(const struct vb_region *region, const struct vb_region *replaced);
 
 	/* Only for ibv_post_send. A negative errno refuses the request. */
 	int (*posting)(struct vb_qp *qp, const struct ibv_send_wr *wr);
-	/* It is the newest in its queue. The hook may call vb_send_fail. */
+	/* It is the newest in its queue. The hook may call vb_send_fail, or set VB_SEND_HELD. */
 	void (*send_posted)(struct vb_qp *qp, struct vb_send *send);
 	/* `handle` is the QP or SRQ that has the queue. */
 	void (*receive_posted)(void *handle, struct vb_work_queue *queue,
 			       struct vb_receive *receive);
-	/* Returns true to call vb_send_start later. A busy driver may take the requests sooner. */
-	bool (*delays_start)(struct vb_qp *qp);
+	/* The hook above may make a length negative. This one then gives the status and the cause.
+	 */
+	int (*dooms_receive)(struct vb_qp *qp);
 	/* The device is about to touch some of `memory`, for a local request or a peer's. */
 	void (*accessing)(const struct vb_access *access, char *memory);
+	/* Returns true to lose it, or to give a copy to the driver's take_late_packet. */
+	bool (*intercepts)(struct vb_qp *qp, const struct vb_request_packet *packet);
 	/* An access was refused; `denial` is a vb_denial. */
 	void (*denied)(const struct vb_access *access, int denial, const char *cause);
 	/* Every send, signaled or not, in order, and before any completion for it. */
@@ -87,6 +103,10 @@ struct vb_observer {
 
 	void (*async_raised)(struct vb_context *context, const struct ibv_async_event *event);
 	void (*cm_raised)(struct vb_cm_event *event);
+	/* Returns true to call vb_qp_raise again later. */
+	bool (*delays_qp_event)(struct vb_qp *qp, enum ibv_event_type event);
+	/* Returns true to keep it on a list, by `queued`, for vb_cm_event_deliver. It may leave. */
+	bool (*delays_cm_event)(struct vb_cm_event *event);
 	void (*cm_taken)(struct vb_cm_event *event);
 	/* `handle` is the object whose destruction waits for the acknowledgement. */
 	void (*event_taken)(enum vb_event_kind kind, void *handle);

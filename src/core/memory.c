@@ -61,7 +61,8 @@ int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, u
 	int error = vb_object_admit(context, VB_MR);
 
 	if (!error)
-		error = check_region(pd->ibv.context, &mr->region);
+		error = check_region(pd->ibv.context, &mr->region)
+				?: vb_hook_ask(registering, &mr->region, NULL);
 	if (!error)
 		error = vb_key_add(&mr->region);
 	if (error) {
@@ -115,7 +116,8 @@ int vb_mr_change(struct vb_mr *mr, int flags, struct ibv_pd *pd, void *memory, s
 	else if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) ||
 		 (mr->region.access & IBV_ACCESS_ZERO_BASED))
 		changed.iova = (uintptr_t)changed.memory;
-	int error = check_region(mr->ibv.context, &changed);
+	int error = check_region(mr->ibv.context, &changed)
+			    ?: vb_hook_ask(registering, &changed, &mr->region);
 
 	if (error)
 		return error;

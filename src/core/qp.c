@@ -290,7 +290,9 @@ int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_a
 
 	vb_progress(VB_PASS_THOROUGH);
 	*attr = real->attr;
-	attr->qp_state = attr->cur_qp_state = qp->ibv.state = real->state;
+	attr->qp_state = real->state;
+	vb_hook(queried, qp, &attr->qp_state);
+	attr->cur_qp_state = qp->ibv.state = attr->qp_state;
 	attr->sq_draining = qp->state == IBV_QPS_SQD && qp->sq.done != qp->drain_to;
 	*init = (struct ibv_qp_init_attr){
 		.qp_context = qp->ibv.qp_context,
@@ -353,6 +355,8 @@ void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state)
 
 static void raise_on(struct vb_qp *qp, enum ibv_event_type event)
 {
+	if (vb_hook_ask(delays_qp_event, qp, event))
+		return;
 	vb_async_raise(vb_context_of(qp->ibv.context), &qp->object,
 		       (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = event });
 }

@@ -65,6 +65,7 @@ struct vb_qp {
 	const struct vb_receive *receiving; /* claimed by the message that is arriving */
 	struct vb_receive *shared_copy;
 	bool heard_in_rtr;
+	bool cut_off;	     /* by an observer: no request reaches it */
 	bool deaf_to_itself; /* in a multicast group */
 
 	struct vb_reply *replies;

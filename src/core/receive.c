@@ -36,7 +36,7 @@ VB_INLINE int post_list(struct vb_work_queue *queue, struct ibv_recv_wr *wr,
 		struct vb_receive *receive = vb_work_queue_slot(queue, queue->posted++);
 
 		receive->wr_id = wr->wr_id;
-		receive->length = vb_sges_copy(receive->sge, wr->sg_list, wr->num_sge);
+		receive->length = (int64_t)vb_sges_copy(receive->sge, wr->sg_list, wr->num_sge);
 		if (observed)
 			vb_hook(receive_posted, observed, queue, receive);
 	}
@@ -124,9 +124,16 @@ static void fail(struct vb_qp *qp, enum ibv_wc_status status)
 
 enum vb_fault vb_receive_too_short(struct vb_qp *qp, uint64_t needed)
 {
+	int doom = vb_hook_ask(dooms_receive, qp);
+
+	if (doom) {
+		qp->fault = VB_FAULT_RECEIVE_BUFFER;
+		fail(qp, (enum ibv_wc_status)doom);
+		return qp->fault;
+	}
 	(void)snprintf(qp->cause, sizeof(qp->cause),
 		       "the message needs a length of %" PRIu64
-		       " bytes, and its buffer has %" PRIu64,
+		       " bytes, and its buffer has %" PRId64,
 		       needed, qp->receiving->length);
 	qp->fault = VB_FAULT_TOO_LONG;
 	fail(qp, IBV_WC_LOC_LEN_ERR);

@@ -10,7 +10,7 @@
 
 struct vb_receive {
 	uint64_t wr_id;
-	uint64_t length;
+	int64_t length; /* negative if an observer lets no message fit */
 	struct ibv_sge sge[];
 };
 
@@ -73,8 +73,9 @@ VB_COLD enum vb_fault vb_receive_deny(struct vb_qp *qp, const struct ibv_sge *sg
 /* A driver that knows the whole length early may ask this first, for a better message. */
 VB_INLINE enum vb_fault vb_receive_fits(struct vb_qp *qp, uint64_t length)
 {
-	return vb_likely(length <= qp->receiving->length) ? VB_NO_FAULT
-							  : vb_receive_too_short(qp, length);
+	return vb_likely((int64_t)length <= qp->receiving->length)
+		       ? VB_NO_FAULT
+		       : vb_receive_too_short(qp, length);
 }
 
 VB_INLINE enum vb_fault vb_receive_place(struct vb_qp *qp, uint32_t offset, const void *from,

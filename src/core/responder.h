@@ -12,7 +12,7 @@ VB_INLINE bool vb_responder_admits(struct vb_qp *qp)
 {
 	if (vb_unlikely(!qp->heard_in_rtr && qp->state == IBV_QPS_RTR))
 		vb_responder_first_heard(qp);
-	return qp->state >= IBV_QPS_RTR && qp->state < IBV_QPS_ERR;
+	return qp->state >= IBV_QPS_RTR && qp->state < IBV_QPS_ERR && !qp->cut_off;
 }
 
 /* Refuses a request. Only a reliable queue pair goes into error for that. Returns `fault`. */

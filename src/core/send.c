@@ -30,21 +30,6 @@ static const struct {
 	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", IBV_WC_SEND },
 };
 
-const char *vb_status_name(enum ibv_wc_status status)
-{
-#define STATUS(name) [name] = #name
-	static const char *const names[] = {
-		STATUS(IBV_WC_LOC_LEN_ERR),    STATUS(IBV_WC_LOC_QP_OP_ERR),
-		STATUS(IBV_WC_LOC_PROT_ERR),   STATUS(IBV_WC_BAD_RESP_ERR),
-		STATUS(IBV_WC_LOC_ACCESS_ERR), STATUS(IBV_WC_REM_INV_REQ_ERR),
-		STATUS(IBV_WC_REM_ACCESS_ERR), STATUS(IBV_WC_REM_OP_ERR),
-		STATUS(IBV_WC_RETRY_EXC_ERR),  STATUS(IBV_WC_RNR_RETRY_EXC_ERR),
-		STATUS(IBV_WC_MW_BIND_ERR),
-	};
-#undef STATUS
-	return (size_t)status < vb_count_of(names) && names[status] ? names[status] : "an error";
-}
-
 /* The request must have just been counted as done. */
 void vb_send_report(struct vb_qp *qp, const struct vb_send *send, enum ibv_wc_status status)
 {
@@ -129,7 +114,7 @@ static void run_locals(struct vb_qp *qp)
 	while (qp->sq.done == qp->sent && vb_send_is_due(qp)) {
 		struct vb_send *send = vb_send_at(qp, qp->sent);
 
-		if (!(send->flags & VB_SEND_LOCAL) || !carry_out(qp, send))
+		if (!(send->flags & VB_SEND_LOCAL) || send->status || !carry_out(qp, send))
 			break;
 		qp->locals--;
 		vb_send_advance(qp, send);
@@ -139,6 +124,11 @@ static void run_locals(struct vb_qp *qp)
 	/* Not at once, because the driver is in the middle of a completion. */
 	if (qp->sent != start && qp->sent != qp->sq.posted)
 		vb_timer_start(&qp->after_locals, 0, resume);
+}
+
+static bool has_failed(const struct vb_send *send)
+{
+	return send->status && send->status != VB_SEND_HELD;
 }
 
 /* Acts on what had to wait for earlier requests: a local one, a failure, or the end of a drain. */
@@ -151,7 +141,7 @@ void vb_send_settle(struct vb_qp *qp)
 
 	if (qp->state == IBV_QPS_SQD)
 		finish_drain(qp);
-	if (qp->sq.done == qp->sq.posted || !oldest->status)
+	if (qp->sq.done == qp->sq.posted || !has_failed(oldest))
 		return;
 	(void)snprintf(heading, sizeof(heading), "%s %#" PRIx64 " failed with %s",
 		       operations[oldest->opcode].name, oldest->wr_id,
@@ -165,7 +155,7 @@ void vb_send_settle(struct vb_qp *qp)
 static bool earlier_has_failed(const struct vb_qp *qp, const struct vb_send *send)
 {
 	for (uint32_t index = qp->sq.done; vb_send_at(qp, index) != send; index++)
-		if (vb_send_at(qp, index)->status)
+		if (has_failed(vb_send_at(qp, index)))
 			return true;
 	return false;
 }
@@ -432,8 +422,7 @@ static int post_and_tell(struct vb_qp *qp, struct ibv_send_wr **wr)
 	vb_turn_await(&qp->builder.turn);
 	while (*wr && !(error = vb_hook_ask(posting, qp, *wr) ?: post_one(qp, *wr, true)))
 		*wr = (*wr)->next;
-	if (!vb_hook_ask(delays_start, qp))
-		vb_send_start(qp);
+	vb_send_start(qp);
 	return error;
 }
 

@@ -8,11 +8,14 @@
 
 #include "core/hooks.h"
 #include "core/qp.h"
+#include "core/status.h"
 #include "core/window.h"
 
 #define VB_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 #define VB_SEND_ADDRESSED 0x40 /* the builder has been told where it goes */
 #define VB_SEND_LOCAL 0x80     /* the core carries it out, once all before it have completed */
+#define VB_SEND_DOOMED 0x20    /* it fails because an observer said so */
+#define VB_SEND_HELD 0xff      /* in place of a status: an observer keeps it from the driver */
 #define VB_CONTROLLED_QKEY 0x80000000U
 
 struct vb_send {
@@ -170,7 +173,6 @@ bool vb_send_list(struct vb_qp *qp, struct vb_send *send, uint32_t offset, uint3
 /* For the state machine. */
 void vb_send_flush(struct vb_qp *qp);
 void vb_send_drain(struct vb_qp *qp);
-const char *vb_status_name(enum ibv_wc_status status);
 
 /* The rest is what ibv_post_send and the builder share. Only the last three need the lock. */
 VB_COLD int vb_send_refuse_state(const struct vb_qp *qp);

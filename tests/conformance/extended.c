@@ -217,6 +217,8 @@ static void completions_carry_the_time_at_which_they_were_made(void **state)
 
 static void an_ignored_overrun_loses_the_oldest(void **state)
 {
+	require(PROMPT_ERRORS);
+
 	struct end *end = end_open(DEFAULTS);
 	struct ibv_cq_init_attr_ex attr = { .cqe = 3,
 					    .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,

@@ -78,8 +78,10 @@ static struct ibv_mr flawed_region(struct end *end, const struct fault *row)
 
 static void expect_error_state(struct end *end)
 {
-	assert_int_equal(qp_state(end), IBV_QPS_ERR);
+	expect_in_error(end);
 	expect(end->recv_cq, AFTER, IBV_WC_WR_FLUSH_ERR);
+	if (!has(LATE_POSTS_FLUSH))
+		return;
 	post(end, .op = SEND, .id = LATE, .unsignaled = true);
 	expect(end->send_cq, LATE, IBV_WC_WR_FLUSH_ERR);
 }
@@ -242,7 +244,7 @@ static void invalid_request(void **state)
 	post(p.a, .op = row->op, .length = 8, .remote_offset = row->flaw == MISALIGNED ? 4 : 0,
 	     .compare_add = row->op == ADD, .swap = 1);
 	expect(p.a->send_cq, 0, IBV_WC_REM_INV_REQ_ERR);
-	assert_int_equal(qp_state(p.a), IBV_QPS_ERR);
+	expect_in_error(p.a);
 	expect_event(p.b, IBV_EVENT_QP_REQ_ERR, p.b->qp);
 	expect_responder_failed(p);
 	assert_true(count_messages(row->cause) >= 1);
@@ -378,6 +380,8 @@ static void flush_is_silent_in_order_and_exactly_once(void **state)
 
 static void finished_unsignaled_work_is_not_flushed(void **state)
 {
+	require(LATE_POSTS_FLUSH);
+
 	struct pair p = pair_open(DEFAULTS);
 
 	post(p.a, .op = WRITE, .id = 1, .length = 8, .unsignaled = true);

@@ -11,7 +11,7 @@ static void expect_peer_lost(struct end *end, uint64_t id)
 		expect(end->send_cq, id, IBV_WC_RETRY_EXC_ERR);
 	else
 		assert_int_not_equal(next_completion(end->send_cq).status, IBV_WC_SUCCESS);
-	assert_int_equal(qp_state(end), IBV_QPS_ERR);
+	expect_in_error(end);
 }
 
 static const struct pending {
@@ -43,6 +43,8 @@ static void killed_with_work_outstanding(void **state)
 
 static void killed_while_idle(void **state)
 {
+	require(LATE_POSTS_FLUSH);
+
 	struct end *end = peer_start(MORTAL(), stay_passive);
 
 	capture_messages();
@@ -56,6 +58,8 @@ static void killed_while_idle(void **state)
 
 static void killed_in_mid_stream(void **state)
 {
+	require(LATE_POSTS_FLUSH);
+
 	struct end *end = peer_start(MORTAL(.size = LARGE), stay_passive);
 	struct ibv_wc wc;
 	uint64_t id;
@@ -84,6 +88,8 @@ static void exec_when_told(struct end *end)
 
 static void peer_that_execs_is_dead(void **state)
 {
+	require(LATE_POSTS_FLUSH);
+
 	struct end *end = peer_start(MORTAL(), exec_when_told);
 
 	write_and_read_back(end);
@@ -108,6 +114,8 @@ static void fork_and_stay(struct end *end)
 
 static void child_does_not_keep_a_killed_peer_alive(void **state)
 {
+	require(LATE_POSTS_FLUSH);
+
 	struct end *end = peer_start(MORTAL(), fork_and_stay);
 	char token;
 

@@ -178,7 +178,7 @@ static void rnr_retries_run_out(void **state)
 	post_list(p.a, (struct work[]){ { IBV_WR_SEND, 1 }, { IBV_WR_RDMA_WRITE, 2 } }, 2);
 	expect(p.a->send_cq, 1, IBV_WC_RNR_RETRY_EXC_ERR);
 	expect(p.a->send_cq, 2, IBV_WC_WR_FLUSH_ERR);
-	assert_int_equal(qp_state(p.a), IBV_QPS_ERR);
+	expect_in_error(p.a);
 	assert_int_equal(qp_state(p.b), IBV_QPS_RTS);
 	assert_int_equal(count_messages("receive"), 1);
 

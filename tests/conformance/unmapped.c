@@ -99,7 +99,7 @@ static void lost_memory(void **state)
 		assert_true(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR);
 	else
 		assert_int_equal(status, IBV_WC_LOC_PROT_ERR);
-	assert_int_equal(qp_state(end), IBV_QPS_ERR);
+	expect_in_error(end);
 	peer_finish(end->peer);
 	assert_true(count_messages("mapped") >= 1);
 }

@@ -11,7 +11,7 @@ static void expect_retries_exceeded(struct end *end)
 	post_list(end, list, COUNT(list));
 	expect(end->send_cq, 1, IBV_WC_RETRY_EXC_ERR);
 	expect(end->send_cq, 2, IBV_WC_WR_FLUSH_ERR);
-	assert_int_equal(qp_state(end), IBV_QPS_ERR);
+	expect_in_error(end);
 	assert_int_equal(count_messages(""), 1);
 }
 

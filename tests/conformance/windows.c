@@ -272,7 +272,7 @@ static void a_bad_bind_fails_the_queue_pair(void **state)
 		bind_now(p.b, &window);
 	post_bind(p.b, &window);
 	expect(p.b->send_cq, 7, IBV_WC_MW_BIND_ERR);
-	assert_int_equal(qp_state(p.b), IBV_QPS_ERR);
+	expect_in_error(p.b);
 	assert_int_equal(count_messages(row->why), 1);
 }
 

@@ -30,11 +30,13 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 	if (count >= 0)
 		count = VB_VERB(__func__, NULL, count);
 	struct ibv_device **list = count < 0 ? NULL : calloc((size_t)count + 1, sizeof(void *));
+	int listed = 0;
 
 	for (int i = 0; list && i < count; i++)
-		list[i] = &devices[i].ibv;
+		if (!VB_LOCKED(devices[i].removed))
+			list[listed++] = &devices[i].ibv;
 	if (num_devices)
-		*num_devices = list ? count : 0;
+		*num_devices = listed;
 	return vb_as_null(count, list);
 }
 

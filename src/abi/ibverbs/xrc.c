@@ -26,8 +26,9 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 	if ((init->comp_mask & IBV_SRQ_INIT_ATTR_PD) &&
 	    (!(init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) || init->srq_type == IBV_SRQT_BASIC))
 		return ibv_create_srq(init->pd, (struct ibv_srq_init_attr *)init);
-	int error = VB_NAMED("ibv_create_srq", context, context,
-			     vb_xrc_srq_create(vb_context_of(context), init, &srq));
+	int error =
+		VB_NAMED("ibv_create_srq", init->comp_mask & IBV_SRQ_INIT_ATTR_PD ? init->pd : NULL,
+			 context, vb_xrc_srq_create(vb_context_of(context), init, &srq));
 
 	return vb_as_null(error, srq);
 }

@@ -49,7 +49,7 @@ struct ibv_context **rdma_get_devices(int *num_devices)
 	struct ibv_context **list = count < 0 ? NULL : calloc((size_t)count + 1, sizeof(void *));
 
 	for (int i = 0; list && i < count; i++) {
-		list[listed] = context_of(&devices[i]);
+		list[listed] = VB_LOCKED(devices[i].removed) ? NULL : context_of(&devices[i]);
 		listed += list[listed] != NULL;
 	}
 	if (num_devices)

@@ -116,7 +116,8 @@ void rdma_destroy_qp(struct rdma_cm_id *id)
 
 int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-	if (VB_ON_ID(id, id->verbs && (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) ? 0 : -EINVAL))
+	if (VB_ON_ID_AS("rdma_create_srq", id,
+			id->verbs && (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) ? 0 : -EINVAL))
 		return -1;
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
 		attr->pd = id->pd;

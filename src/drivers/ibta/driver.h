@@ -23,6 +23,7 @@
 	.check_address = ibta_check_address,	\
 	.prepare = ibta_qp_prepare,		\
 	.moved = ibta_qp_moved,			\
+	.take_late_packet = ibta_take_late_packet, \
 	.transmit = ibta_qp_transmit
 
 #define IBTA_CM					\

@@ -13,8 +13,32 @@ static bool follows_path(const struct ibta_qp *qp, const struct vb_route *route)
 	       !memcmp(route->destination.raw, out->source.raw, sizeof(route->source));
 }
 
+VB_COLD static bool is_intercepted(struct ibta_qp *qp, const struct ibta_frame *frame,
+				   const struct vb_ib_packet *packet)
+{
+	const struct vb_request_packet request = {
+		.bytes = frame->bytes,
+		.size = frame->size,
+		.place = qp->rx.psn - qp->core.attr.rq_psn,
+		.retry_is_free = qp->rx.msn != 0,
+	};
+
+	return qp->core.cut_off || (!vb_psn_distance(packet->psn, qp->rx.psn) &&
+				    vb_hook_ask(intercepts, &qp->core, &request));
+}
+
+void ibta_take_late_packet(struct vb_qp *core, const void *bytes, uint32_t size)
+{
+	struct ibta_qp *qp = ibta_qp_of(core);
+	struct vb_ib_packet packet;
+
+	if (vb_ib_parse(bytes, size, &packet))
+		ibta_request_arrives(qp, &packet);
+	ibta_finish(qp->node, VB_PASS_THOROUGH);
+}
+
 static void dispatch(struct ibta_node *node, const struct vb_route *route,
-		     const struct vb_ib_packet *packet)
+		     const struct ibta_frame *frame, const struct vb_ib_packet *packet)
 {
 	struct ibta_qp *qp = ibta_qp_find(node, packet->qpn);
 	enum vb_ib_service service = packet->opcode & VB_IB_SERVICE_MASK;
@@ -35,7 +59,7 @@ static void dispatch(struct ibta_node *node, const struct vb_route *route,
 		ibta_unreliable_arrives(qp, packet);
 	else if (packet->traits & VB_IB_RESPONSE)
 		ibta_response_arrives(qp, packet);
-	else
+	else if (vb_likely(!qp->core.irregular) || !is_intercepted(qp, frame, packet))
 		ibta_request_arrives(qp, packet);
 }
 
@@ -46,7 +70,7 @@ static void take_in(struct ibta_node *node, const struct vb_route *route,
 
 	for (size_t i = 0; i < count; i++) {
 		if (vb_likely(vb_ib_parse(frames[i].bytes, frames[i].size, &packet)))
-			dispatch(node, route, &packet);
+			dispatch(node, route, &frames[i], &packet);
 		else
 			ibta_drop(node, IBTA_DROP_MALFORMED);
 	}

@@ -98,6 +98,7 @@ void ibta_peer_put(struct ibta_peer *peer);
 
 /* input.c */
 vb_traffic_handler ibta_channel_ready;
+void ibta_take_late_packet(struct vb_qp *core, const void *bytes, uint32_t size);
 
 /* cm.c */
 void ibta_mad_arrives(struct ibta_node *node, const struct vb_route *route,

@@ -75,6 +75,8 @@ VB_INLINE enum vb_fault take_message(struct ibta_qp *qp, const struct vb_ib_pack
 
 	if (receives && !vb_receive_claim(core))
 		return VB_FAULT_NO_RECEIVE;
+	if (receives && !send && vb_receive_fits(core, 0))
+		return core->fault;
 	enum vb_fault fault =
 		send ? vb_receive_place(core, rx->offset, packet->payload, packet->size)
 		     : place_write(qp, packet);

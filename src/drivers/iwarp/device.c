@@ -102,6 +102,13 @@ static void destroy_qp(struct vb_qp *qp)
 {
 }
 
+/* The kernel's TCP cannot be made to stall, so the connection ends as if it had timed out. */
+static void cut_off(struct vb_qp *qp)
+{
+	if (iw_qp_of(qp)->conn)
+		vb_qp_fail(qp, IBV_EVENT_QP_FATAL, "--fail has taken its link away");
+}
+
 const struct vb_driver vb_iwarp_driver = {
 	.node_type = IBV_NODE_RNIC,
 	.transport = IBV_TRANSPORT_IWARP,
@@ -121,5 +128,6 @@ const struct vb_driver vb_iwarp_driver = {
 	.create_qp = create_qp,
 	.destroy_qp = destroy_qp,
 	.moved = iw_qp_moved,
+	.cut_off = cut_off,
 	.transmit = iw_pace_posted,
 };

@@ -136,6 +136,7 @@ enum shm_refusal {
 	SHM_WRONG_LID,
 	SHM_WRONG_PSN,
 	SHM_OUT_OF_SYNC,
+	SHM_CUT_OFF,
 	SHM_ASKING, /* the XRC target's home has been asked about it */
 	SHM_REFUSALS,
 };

@@ -247,6 +247,7 @@ const struct vb_driver vb_shm_driver = {
 	.create_qp = create_qp,
 	.destroy_qp = destroy_qp,
 	.moved = shm_qp_moved,
+	.cut_off = shm_qp_cut_off,
 	.transmit = shm_qp_transmit,
 	.revoke = revoke_grants,
 	.join_group = shm_group_join,

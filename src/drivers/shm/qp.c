@@ -95,6 +95,12 @@ void shm_qp_moved(struct vb_qp *core, enum ibv_qp_state from)
 	}
 }
 
+/* The next request then has its connection checked. */
+void shm_qp_cut_off(struct vb_qp *core)
+{
+	shm_qp_of(core)->rx.synced = false;
+}
+
 void shm_qp_pump(struct shm_qp *qp, uint32_t frames)
 {
 	if (qp->core.ibv.qp_type == IBV_QPT_UD) {

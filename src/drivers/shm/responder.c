@@ -26,6 +26,8 @@ VB_COLD static struct shm_verdict check_connection(struct shm_link *link, struct
 		return xrc ? shm_target_unknown(frame) : refusal(SHM_NO_SUCH_QP, 0);
 	const struct vb_qp *core = &qp->core;
 
+	if (core->cut_off)
+		return refusal(SHM_CUT_OFF, 0);
 	if (core->state < IBV_QPS_RTR || core->state == IBV_QPS_ERR)
 		return refusal(SHM_WRONG_STATE, core->state);
 	if (core->attr.dest_qp_num != frame->from_qpn || core->ibv.qp_type == IBV_QPT_UD ||
@@ -108,6 +110,8 @@ VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_frame *fr
 
 	if (immediate && !vb_receive_claim(&qp->core))
 		return VB_FAULT_NO_RECEIVE;
+	if (immediate && vb_receive_fits(&qp->core, 0))
+		return qp->core.fault;
 	enum vb_fault fault =
 		vb_responder_write(&qp->core, target_of(frame, IBV_ACCESS_REMOTE_WRITE),
 				   piece.offset, piece.bytes, piece.size);

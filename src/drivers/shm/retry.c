@@ -17,6 +17,7 @@ static const char *const silences[SHM_REFUSALS] = {
 	[SHM_WRONG_PSN] = "expects another PSN; its rq_psn must equal this QP's sq_psn",
 	[SHM_ASKING] = "is not in the XRC domain of the SRQ, or its process is stopped",
 	[SHM_OUT_OF_SYNC] = "was reset",
+	[SHM_CUT_OFF] = "has lost its link to --fail",
 };
 
 static struct vb_send *go_back(struct shm_qp *qp, uint32_t index)

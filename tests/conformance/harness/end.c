@@ -250,3 +250,10 @@ enum ibv_qp_state qp_state(const struct end *end)
 	assert_ok(ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init));
 	return attr.qp_state;
 }
+
+void expect_in_error(const struct end *end)
+{
+	if (has(PROMPT_ERRORS))
+		assert_int_equal(qp_state(end), IBV_QPS_ERR);
+	await(qp_state(end) == IBV_QPS_ERR);
+}

@@ -163,6 +163,8 @@ struct end *end_open(const struct setup *setup);
 struct ibv_qp_init_attr qp_init_attr(const struct end *end);
 void destroy_qp(struct end *end);
 enum ibv_qp_state qp_state(const struct end *end);
+/* For after a failed completion. */
+void expect_in_error(const struct end *end);
 
 /* release_now() deregisters the region. */
 struct ibv_mr *region(struct ibv_pd *pd, void *addr, size_t length, unsigned int access);

@@ -41,6 +41,13 @@ void profile_load(struct ibv_context *context)
 			profile = profiles[i];
 	assert_int_not_equal(profile.features, 0);
 
+	const char *seed = getenv("VERBENA_CHAOS");
+
+	if (!seed || !*seed)
+		profile.features |= PROMPT_ERRORS;
+	if (has(PROMPT_ERRORS) || profile.transport != IBV_TRANSPORT_IWARP)
+		profile.features |= LATE_POSTS_FLUSH;
+
 	/* Keeps the harness's rdma_cm path tested on a device that does not need it. */
 	if (getenv("CONFORMANCE_USE_CM"))
 		profile.features &= ~(MANUAL_CONNECT | UNRELIABLE);

@@ -20,6 +20,10 @@ enum feature {
 	XRC_ACROSS_PROCESSES = 1 << 13, /* a receive QP serves the SRQs of other processes */
 	/* A connection is a stream: both ends fail together, and a peer's death just ends it. */
 	STREAMS = 1 << 14,
+	/* Hardware promises neither of these, and --chaos takes them away. */
+	PROMPT_ERRORS = 1 << 24, /* the error state shows first, and flushes take no time */
+	LATE_POSTS_FLUSH =
+		1 << 25, /* in the error state; an iWARP card may refuse or swallow them */
 };
 
 struct profile {
