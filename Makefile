@@ -19,7 +19,8 @@ PEERS ?= $(CURDIR)/.peers
 export ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
 
-BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev
+BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev \
+	libdw-dev libjansson-dev
 TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest spin valgrind
 MIDDLEWARE_PACKAGES := iproute2 qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
 	libopenmpi-dev

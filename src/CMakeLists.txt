@@ -49,7 +49,7 @@ add_custom_command(OUTPUT build_id.h VERBATIM
 # Everything with state. Unit tests link these objects too.
 file(GLOB sources CONFIGURE_DEPENDS
 	util/*.c os/*.c config/*.c wire/*.c core/*.c drivers/*.c
-	drivers/*/*.c cm/*.c chaos/*.c observers.c)
+	drivers/*/*.c cm/*.c chaos/*.c check/*.c observers.c)
 add_library(vb_objects OBJECT ${sources} build_id.h)
 target_include_directories(vb_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_target_properties(vb_objects PROPERTIES C_VISIBILITY_PRESET hidden)
@@ -74,4 +74,5 @@ if(SANITIZE)
 	target_compile_definitions(verbena PRIVATE VB_SANITIZER_RUNTIME="${SANITIZER_RUNTIME}")
 endif()
 
+add_subdirectory(cli/check)
 add_subdirectory(cq)

@@ -1,8 +1,10 @@
 /* The observers, in the order in which they hear of each event. */
 #include "chaos/chaos.h"
+#include "check/check.h"
 #include "core/hooks.h"
 
 int (*const vb_observer_starters[])(const struct vb_config *config) = {
+	vb_check_start,
 	vb_chaos_start,
 	NULL,
 };

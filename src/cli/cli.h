@@ -1,6 +1,8 @@
 /* What the files of the verbena command share. */
 #pragma once
 
+#include <stdbool.h>
+
 /* The last three are what env(1) and the shells use. */
 enum vb_exit_status {
 	VB_EXIT_USAGE = 2,
@@ -30,5 +32,13 @@ _Noreturn void vb_exit_with_help(void);
 /* The variables that vb_set_preload() may change, up to a NULL. */
 extern const char *const vb_preload_variables[];
 
+/* The caller frees the result. */
+char *vb_library_folder(void);
 /* Makes the programs started from this environment load our libraries. */
 void vb_set_preload(void);
+
+/* check.c */
+
+bool vb_is_checking(void);
+/* Becomes the command's supervisor and never returns, unless it is unchecked or has one. */
+void vb_supervise(char **command);

@@ -25,7 +25,7 @@ static const char *const libraries[] = {
 	"libibverbs.so",      "librdmacm.so",	 NULL,
 };
 
-static char *find_library_folder(void)
+char *vb_library_folder(void)
 {
 	char command[PATH_MAX];
 	const char *prefix;
@@ -99,24 +99,34 @@ static void put_first(const char *variable, const char *item)
 	free(list);
 }
 
+static void add_library(char **preloads, const char *folder, bool by_search, const char *library)
+{
+	char *entry = by_search ? vb_format(LINK_PREFIX "%s", library)
+				: vb_format("%s/%s", folder, library);
+
+	check_readable(folder, by_search ? LINK_PREFIX : "", library);
+	vb_append(preloads, ":", entry);
+	free(entry);
+}
+
 void vb_set_preload(void)
 {
-	char *folder = find_library_folder();
+	char *folder = vb_library_folder();
 	/* LD_PRELOAD splits at spaces; LD_LIBRARY_PATH does not. */
 	bool by_search = strchr(folder, ' ');
-	/* The user's come first, so that they can wrap our functions. */
-	char *preloads = inherited_preloads();
+	char *preloads = NULL, *inherited = inherited_preloads();
 
 	check_loader_can_name(folder, by_search);
 	check_readable(folder, "", "libverbena.so");
-	for (const char *const *library = libraries; *library; library++) {
-		char *entry = by_search ? vb_format(LINK_PREFIX "%s", *library)
-					: vb_format("%s/%s", folder, *library);
-
-		check_readable(folder, by_search ? LINK_PREFIX : "", *library);
-		vb_append(&preloads, ":", entry);
-		free(entry);
-	}
+	/* It must see each free, also if the user preloads an allocator. */
+	if (vb_is_checking())
+		add_library(&preloads, folder, by_search, "libverbena-check.so");
+	/* The user's come before the rest, so that they can wrap our functions. */
+	if (inherited)
+		vb_append(&preloads, ":", inherited);
+	free(inherited);
+	for (const char *const *library = libraries; *library; library++)
+		add_library(&preloads, folder, by_search, *library);
 #ifdef VB_SANITIZER_RUNTIME
 	/* It has to come before libc, even in a program that was built without it. */
 	vb_append(&preloads, ":", VB_SANITIZER_RUNTIME);

@@ -51,7 +51,10 @@ static int move(const struct vb_cm_id *id, struct vb_qp *qp, enum ibv_qp_state s
 
 int vb_cm_move_qp(struct vb_cm_id *id, enum ibv_qp_state state)
 {
-	return id->rdma.qp ? move(id, vb_qp_of(id->rdma.qp), state) : 0;
+	struct vb_qp *qp = id->rdma.qp ? vb_qp_of(id->rdma.qp) : NULL;
+
+	/* The checker leaves the id pointing to a QP that was destroyed behind its back. */
+	return qp && vb_listed(&qp->object.node) ? move(id, qp, state) : 0;
 }
 
 int vb_cm_give_qp(struct vb_cm_id *id, struct vb_qp *qp)

@@ -194,22 +194,24 @@ static bool parse_ids(struct vb_config *config, char *text, char *why, size_t wh
 	return true;
 }
 
-static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t why_size)
+/* Absolute, so that it still means the same after the program changes its folder. */
+static bool copy_path(char path[VB_FABRIC_MAX], const char *text, char *why, size_t why_size)
 {
 	char base[VB_FABRIC_MAX] = "";
-	size_t length;
 
-	if (!strchr(text, '/') && strcmp(text, ".") != 0 && strcmp(text, "..") != 0)
-		return copy_name(config->fabric, VB_FABRIC_NAME_MAX, text, why, why_size);
-
-	/* Absolute, so that it still means the same folder after the program changes its own. */
 	if (text[0] != '/' && !getcwd(base, sizeof(base)))
 		return refuse(why, why_size, "cannot find the current folder: %s", strerror(errno));
-	length = snprintf(config->fabric, sizeof(config->fabric), "%s%s%s", base, *base ? "/" : "",
-			  text);
-	if (length >= sizeof(config->fabric))
+	if ((size_t)snprintf(path, VB_FABRIC_MAX, "%s%s%s", base, *base ? "/" : "", text) >=
+	    VB_FABRIC_MAX)
 		return refuse(why, why_size, "the path is longer than %d bytes", VB_FABRIC_MAX - 1);
 	return true;
+}
+
+static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	if (!strchr(text, '/') && strcmp(text, ".") != 0 && strcmp(text, "..") != 0)
+		return copy_name(config->fabric, VB_FABRIC_NAME_MAX, text, why, why_size);
+	return copy_path(config->fabric, text, why, why_size);
 }
 
 static bool parse_mpa(struct vb_config *config, char *text, char *why, size_t why_size)
@@ -233,24 +235,48 @@ static bool parse_mpa(struct vb_config *config, char *text, char *why, size_t wh
 	return true;
 }
 
-static bool parse_verbosity(struct vb_config *config, enum vb_verbosity level, const char *text,
-			    char *why, size_t why_size)
+static bool parse_switch(bool *on, const char *text, char *why, size_t why_size)
 {
 	static const char *const words[][2] = {
 		{ "1", "0" }, { "yes", "no" }, { "true", "false" }, { "on", "off" }
 	};
 
 	for (size_t i = 0; i < sizeof(words) / sizeof(words[0]); i++) {
-		if (strcasecmp(text, words[i][0]) == 0) {
-			config->verbosity = level;
-			return true;
-		}
-		if (strcasecmp(text, words[i][1]) == 0)
+		*on = strcasecmp(text, words[i][0]) == 0;
+		if (*on || strcasecmp(text, words[i][1]) == 0)
 			return true;
 	}
 	return refuse(why, why_size,
 		      "bad value '%.64s'; the choices are: 1, yes, true, on, 0, no, false, off",
 		      text);
+}
+
+static bool parse_verbosity(struct vb_config *config, enum vb_verbosity level, const char *text,
+			    char *why, size_t why_size)
+{
+	bool on;
+
+	if (!parse_switch(&on, text, why, why_size))
+		return false;
+	if (on)
+		config->verbosity = level;
+	return true;
+}
+
+static bool parse_check(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	return parse_switch(&config->check, text, why, why_size);
+}
+
+static bool parse_report(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	config->check = true;
+	return copy_path(config->report, text, why, why_size);
+}
+
+static bool parse_suppress(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	return copy_path(config->suppressions, text, why, why_size);
 }
 
 static bool parse_quiet(struct vb_config *config, char *text, char *why, size_t why_size)
@@ -322,6 +348,29 @@ const struct vb_option vb_options[] = {
 		.help = "inject a fault, such as ibv_reg_mr:3=ENOMEM or port-down:100=2s",
 		.is_list = true,
 		.parse = parse_fail,
+	},
+	{
+		.flag = "--check",
+		.variable = "VERBENA_CHECK",
+		.help = "find the program's RDMA bugs, and fail if it has any",
+		.overrides = VB_SUPERVISOR_VARIABLE,
+		.parse = parse_check,
+	},
+	{
+		.flag = "--report",
+		.variable = "VERBENA_REPORT",
+		.argument = "FILE",
+		.help = "check, and write the findings as JSON, or as SARIF if FILE ends in .sarif",
+		.overrides = VB_SUPERVISOR_VARIABLE,
+		.parse = parse_report,
+	},
+	{
+		.flag = "--suppress",
+		.variable = "VERBENA_SUPPRESS",
+		.argument = "FILE",
+		.help = "when checking, ignore the findings that its RULE:PATTERN lines match",
+		.overrides = VB_SUPERVISOR_VARIABLE,
+		.parse = parse_suppress,
 	},
 	{
 		.flag = "--quiet",

@@ -12,6 +12,9 @@
 #define VB_FABRIC_MAX 4096
 #define VB_REASON_MAX 256 /* enough for any `why` below */
 
+/* Set for checked processes to "NAME FD TOKEN": how they reach their supervisor. "0" is none. */
+#define VB_SUPERVISOR_VARIABLE "VERBENA_SUPERVISOR"
+
 enum vb_device_kind {
 	VB_DEVICE_IB,
 	VB_DEVICE_IWARP,
@@ -43,7 +46,9 @@ struct vb_config {
 	uint32_t part_id;
 	char fabric[VB_FABRIC_MAX]; /* a name, or an absolute path if it holds a slash */
 	enum vb_verbosity verbosity;
-	enum vb_crc_policy crc; /* this and the next are iWARP's */
+	bool check;
+	char report[VB_FABRIC_MAX], suppressions[VB_FABRIC_MAX]; /* absolute, or empty */
+	enum vb_crc_policy crc;					 /* this and the next are iWARP's */
 	bool client_sends_first;
 	bool chaos;
 	uint32_t seed;

@@ -52,6 +52,15 @@ enum vb_object_kind {
 	VB_HANDLE_KINDS,
 };
 
+/* Each CQ, QP, SRQ and id has a mutex, a condition and counts of acknowledged events. */
+#define VB_COUNT_ACKNOWLEDGED(object, counter, count)                                              \
+	do {                                                                                       \
+		pthread_mutex_lock(&(object)->mutex);                                              \
+		(object)->counter += (count);                                                      \
+		pthread_cond_broadcast(&(object)->cond);                                           \
+		pthread_mutex_unlock(&(object)->mutex);                                            \
+	} while (0)
+
 /* What all of a context's objects have in common. */
 struct vb_object {
 	struct vb_list node;

@@ -30,6 +30,11 @@ int vb_call_begin(const struct vb_call *call)
 	return vb_hook_ask(calling, call);
 }
 
+int vb_call_uses(void *handle)
+{
+	return vb_hook_ask(uses, handle);
+}
+
 int vb_call_end(const struct vb_call *call, int result)
 {
 	vb_hook(returned, call, result);

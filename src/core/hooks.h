@@ -51,6 +51,8 @@ struct vb_observer {
 
 	/* A negative errno fails the call, which then does nothing. */
 	int (*calling)(const struct vb_call *call);
+	/* The same, for another handle among its arguments, which may be NULL. */
+	int (*uses)(void *handle);
 	/* Not reached if the thread is cancelled in a call that blocks. */
 	void (*returned)(const struct vb_call *call, int result);
 	/* Why the current call is about to fail with this positive errno. */
@@ -99,6 +101,8 @@ struct vb_observer {
 	 * `send`; without one, of `qp->receiving` if there is a status; else of no local request.
 	 */
 	void (*failed)(struct vb_qp *qp, enum ibv_wc_status status, const struct vb_send *send);
+	/* Its peer was set up differently, though that may not have failed anything yet. */
+	void (*mismatched)(struct vb_qp *qp, const char *why);
 	void (*overrun)(struct vb_cq *cq, const struct vb_cqe *lost);
 
 	void (*async_raised)(struct vb_context *context, const struct ibv_async_event *event);
@@ -147,6 +151,8 @@ static inline bool vb_observed(void)
 VB_API int vb_call_begin(const struct vb_call *call);
 /* Returns `result`. */
 VB_API int vb_call_end(const struct vb_call *call, int result);
+
+VB_API int vb_call_uses(void *handle);
 
 /* Evaluates `work` as a call by the program, unless an observer fails it. */
 #define VB_CALL(name, subject, on_data_path, work)                                                 \

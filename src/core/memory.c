@@ -283,11 +283,13 @@ const struct ibv_sge *vb_buffers_list(struct vb_buffers buffers, unsigned int ri
 	*count = 0;
 	for (uint32_t piece; size; size -= piece, offset += piece) {
 		piece = next_piece(&buffers.sge, &offset, size);
-		char *memory = vb_access_resolve(buffers.pd, vb_access_of(buffers.sge, right));
+		const struct vb_region *region = vb_region_find(buffers.sge->lkey);
 
-		if (!memory)
+		if (!region || region->pd != buffers.pd ||
+		    !vb_region_allows(region, vb_access_of(buffers.sge, right)))
 			return buffers.sge;
-		pieces[(*count)++] = (struct iovec){ memory + offset, piece };
+		pieces[(*count)++] =
+			(struct iovec){ vb_region_at(region, buffers.sge->addr) + offset, piece };
 	}
 	return NULL;
 }

@@ -169,7 +169,10 @@ VB_INLINE const struct ibv_sge *vb_buffers_copy(struct vb_buffers buffers, unsig
 		       : buffers.sge;
 }
 
-/* Lists the memory for a system call, in at most VB_MAX_SGE pieces. Returns as above. */
+/*
+ * Lists the memory for a system call to read, in at most VB_MAX_SGE pieces. Returns as above.
+ * Observers do not hear of it.
+ */
 const struct ibv_sge *vb_buffers_list(struct vb_buffers buffers, unsigned int right,
 				      uint32_t offset, uint32_t size, struct iovec *pieces,
 				      size_t *count);

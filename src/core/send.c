@@ -30,6 +30,11 @@ static const struct {
 	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", IBV_WC_SEND },
 };
 
+const char *vb_send_name(const struct vb_send *send)
+{
+	return operations[send->opcode].name;
+}
+
 /* The request must have just been counted as done. */
 void vb_send_report(struct vb_qp *qp, const struct vb_send *send, enum ibv_wc_status status)
 {

@@ -173,6 +173,7 @@ bool vb_send_list(struct vb_qp *qp, struct vb_send *send, uint32_t offset, uint3
 /* For the state machine. */
 void vb_send_flush(struct vb_qp *qp);
 void vb_send_drain(struct vb_qp *qp);
+const char *vb_send_name(const struct vb_send *send);
 
 /* The rest is what ibv_post_send and the builder share. Only the last three need the lock. */
 VB_COLD int vb_send_refuse_state(const struct vb_qp *qp);

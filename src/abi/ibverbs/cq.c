@@ -22,7 +22,8 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 {
 	struct vb_cq *cq = NULL;
 	int error = VB_NAMED("ibv_create_cq", context, context,
-			     vb_cq_create(vb_context_of(context), attr, &cq));
+			     vb_call_uses(attr->channel)
+				     ?: vb_cq_create(vb_context_of(context), attr, &cq));
 
 	return vb_as_null(error, cq);
 }

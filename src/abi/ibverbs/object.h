@@ -10,14 +10,10 @@
 #define VB_IN_CONTEXT(context, call) VB_NAMED(__func__, context, context, call)
 #define VB_ON(object, call) VB_NAMED(__func__, object, (object)->context, call)
 
-/* Each CQ, QP and SRQ has a mutex, a condition and counts of acknowledged events. */
 #define VB_ACKNOWLEDGE(kind, object, counter, count)                                               \
 	do {                                                                                       \
 		VB_TELL_ACKNOWLEDGED(kind, object, count);                                         \
-		pthread_mutex_lock(&(object)->mutex);                                              \
-		(object)->counter += (count);                                                      \
-		pthread_cond_broadcast(&(object)->cond);                                           \
-		pthread_mutex_unlock(&(object)->mutex);                                            \
+		VB_COUNT_ACKNOWLEDGED(object, counter, count);                                     \
 	} while (0)
 
 #define VB_AWAIT_ACKNOWLEDGED(object, counter, taken)                                              \

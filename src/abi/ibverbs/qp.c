@@ -11,7 +11,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 {
 	struct vb_qp *qp = NULL;
 	int error = VB_NAMED("ibv_create_qp", context, context,
-			     vb_qp_create(vb_context_of(context), init, &qp));
+			     vb_call_uses(init->pd) ?: vb_call_uses(init->send_cq) ?: vb_call_uses(init->recv_cq) ?: vb_call_uses(init->srq) ?: vb_qp_create(vb_context_of(context), init, &qp));
 
 	return vb_as_null(error, qp);
 }

@@ -59,8 +59,8 @@ int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 	struct vb_cm_id *own = vb_cm_id_of(id);
 	unsigned int taken = 0;
 
-	if (VB_ON_ID(id,
-		     (taken = own->events_taken, vb_cm_migrate(own, vb_cm_channel_of(channel)))))
+	if (VB_ON_ID(id, (taken = own->events_taken,
+			  vb_call_uses(channel) ?: vb_cm_migrate(own, vb_cm_channel_of(channel)))))
 		return -1;
 	acknowledge_last(id);
 	await_acknowledged(own, taken);

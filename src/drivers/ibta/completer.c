@@ -1,4 +1,5 @@
 /* What a requester makes of acks, NAKs and the answers to its Reads and atomics. */
+#include "core/hooks.h"
 #include "drivers/ibta/qp.h"
 
 void ibta_requests_rewind(struct ibta_qp *qp)
@@ -132,6 +133,10 @@ void ibta_response_arrives(struct ibta_qp *qp, const struct vb_ib_packet *packet
 		return;
 	}
 	if (ahead >= tx->top - before) {
+		if (packet->syndrome == VB_IB_NAK_SEQUENCE && before == qp->core.attr.sq_psn &&
+		    !tx->heard)
+			vb_hook(mismatched, &qp->core,
+				"its peer expects another PSN than its sq_psn");
 		/* A repeated ack is ordinary. */
 		if (!ack || vb_psn_distance(packet->psn, before) >= 0)
 			ibta_drop(qp->node, IBTA_DROP_SEQUENCE);

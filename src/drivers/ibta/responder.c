@@ -1,6 +1,7 @@
 /* Puts a peer's request packets in sequence, and has the core carry them out. */
 #include "core/responder.h"
 
+#include "core/hooks.h"
 #include "core/receive.h"
 #include "drivers/ibta/qp.h"
 
@@ -185,6 +186,9 @@ void ibta_request_arrives(struct ibta_qp *qp, const struct vb_ib_packet *packet)
 	struct ibta_responder *rx = &qp->rx;
 	int32_t ahead = vb_psn_distance(packet->psn, rx->psn);
 
+	if (vb_unlikely(ahead < 0) && !rx->msn && rx->psn == qp->core.attr.rq_psn)
+		vb_hook(mismatched, &qp->core,
+			"its peer's first PSN is below its rq_psn, so requests are taken for repeats and lost");
 	if (vb_unlikely(qp->core.state == IBV_QPS_ERR)) {
 		repeat_last_word(qp, ahead);
 	} else if (vb_likely(!ahead)) {

@@ -51,6 +51,9 @@ VB_COLD static struct shm_verdict synchronise(struct shm_qp *qp, const struct sh
 		return refusal(SHM_WRONG_LID, 0);
 	if (((frame->psn ^ qp->rx.psn) & PSN_MASK) && !(sync->xrc && sync->resumes))
 		return refusal(SHM_WRONG_PSN, 0);
+	if (sync->mtu != core->attr.path_mtu)
+		vb_hook(mismatched, &qp->core,
+			"its path_mtu differs from its peer's, so a message above the smaller will fail");
 	qp->rx.synced = true;
 	qp->rx.psn = frame->psn;
 	qp->rx.offset = 0;

@@ -1,0 +1,36 @@
+/* What the files of verbena-check share. A finding is kept as the JSON object of its report. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "check/rules.h"
+#include "cli/cli.h"
+
+/* findings.c */
+
+/* `message` ends with a NUL, and has passed the test of its token. */
+void vb_findings_receive(const char *message, size_t size, pid_t sender);
+/* Prints what was held back, and the summary. Returns all that was printed. */
+json_t *vb_findings_conclude(bool command_failed, long *errors, long *suppressed);
+/* Any bytes, as a JSON string that is safe to print. */
+json_t *vb_json_text(const char *text);
+const char *vb_json_get(const json_t *object, const char *key);
+
+/* symbols.c */
+
+/* Appends the frames at a return address: more than one if a call was inlined. */
+void vb_frames_append(json_t *frames, const char *module, uintptr_t offset);
+
+/* suppressions.c */
+
+void vb_suppressions_load(const char *path);
+bool vb_is_suppressed(const json_t *finding);
+
+/* report.c */
+
+/* Returns false with errno. The name says whether it is SARIF. */
+bool vb_report_write(FILE *file, const char *name, json_t *findings, long suppressed);

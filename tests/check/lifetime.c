@@ -1,0 +1,204 @@
+/* Objects that are used or destroyed at the wrong time. */
+#include <signal.h>
+
+#include "harness.h"
+
+BUG(post_after_destroy, ANY, "error: use-after-destroy: ibv_post_send .* QP 0x")
+{
+	CONNECT();
+	if (fixed)
+		MUST(!WRITE(&a) && !await(a.cq).status);
+	NAMED(rdma_destroy_qp(a.id));
+	if (!fixed)
+		MUST(NAMED(WRITE(&a)) == EINVAL);
+}
+
+BUG(build_after_destroy, "ib", "error: use-after-destroy: ibv_wr_start")
+{
+	CONNECT(.extended = true);
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+
+	if (!fixed)
+		rdma_destroy_qp(a.id);
+	ibv_wr_start(qp);
+	ibv_wr_rdma_write(qp, b.mr->rkey, (uintptr_t)b.pool);
+	ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.pool, 64);
+	ibv_wr_abort(qp);
+}
+
+BUG(create_on_destroyed_cq, "ib", "error: use-after-destroy: ibv_create_qp .* CQ #")
+{
+	CONNECT();
+	struct ibv_cq *cq = NAMED(ibv_create_cq(context, 1, NULL, NULL, 0));
+	struct ibv_qp_init_attr attr = qp_attr(fixed ? a.cq : cq, a.cq);
+
+	NAMED(ibv_destroy_cq(cq));
+	struct ibv_qp *qp = NAMED(ibv_create_qp(pd, &attr));
+
+	MUST(fixed ? !ibv_destroy_qp(qp) : !qp);
+}
+
+BUG(post_with_deregistered_key, ANY, "error: use-after-destroy: write .* deregistered")
+{
+	CONNECT();
+	struct ibv_mr *mr = NAMED(ibv_reg_mr(pd, a.pool, PAGE, 0)), copy = *mr;
+
+	NAMED(ibv_dereg_mr(mr));
+	NAMED(WRITE(&a, .mr = fixed ? a.mr : &copy));
+	await(a.cq);
+}
+
+BUG(disconnect_destroyed_id, "ib", "error: use-after-destroy: rdma_disconnect .* CM id")
+{
+	CONNECT();
+	struct rdma_cm_id *id = a.id;
+
+	rdma_destroy_qp(id);
+	NAMED(rdma_destroy_id(id));
+	a.id = NULL;
+	a.qp = NULL;
+	NAMED(rdma_disconnect(fixed ? b.id : id));
+}
+
+BUG(destroy_cq_twice, "ib", "error: double-destroy: ibv_destroy_cq")
+{
+	CONNECT();
+	struct ibv_cq *cq = NAMED(ibv_create_cq(context, 1, NULL, NULL, 0));
+
+	NAMED(ibv_destroy_cq(cq));
+	if (!fixed)
+		MUST(NAMED(ibv_destroy_cq(cq)) == EINVAL);
+}
+
+BUG(deregister_twice, "ib", "error: double-destroy: ibv_dereg_mr")
+{
+	CONNECT();
+	for (int i = 0; i < (fixed ? 1 : 4); i++)
+		NAMED(ibv_dereg_mr(a.mr));
+	a.mr = NULL;
+}
+
+static atomic_int polls;
+static atomic_bool stop;
+
+static void *keep_polling(void *cq)
+{
+	struct ibv_wc wc;
+
+	while (!stop && ibv_poll_cq(cq, 1, &wc) >= 0)
+		polls++;
+	return NULL;
+}
+
+BUG(destroy_polled_cq, "ib", "error: destroyed-while-polled: ")
+{
+	CONNECT();
+	struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);
+	pthread_t poller;
+
+	MUST(!pthread_create(&poller, NULL, keep_polling, cq));
+	while (!polls)
+		usleep(100);
+	stop = fixed;
+	if (fixed)
+		pthread_join(poller, NULL);
+	NAMED(ibv_destroy_cq(cq));
+	if (!fixed)
+		pthread_join(poller, NULL);
+}
+
+BUG(destroy_id_before_qp, ANY, "error: id-before-qp: ")
+{
+	CONNECT();
+	if (fixed)
+		rdma_destroy_qp(a.id);
+	NAMED(rdma_destroy_id(a.id));
+	a.id = NULL;
+	if (fixed)
+		a.qp = NULL;
+}
+
+BUG(destroy_qp_behind_id, ANY, "warning: qp-behind-id: ")
+{
+	CONNECT();
+	if (!fixed) {
+		NAMED(ibv_destroy_qp(a.qp));
+		a.qp = NULL;
+	}
+}
+
+BUG(disconnect_without_qp, ANY, "error: qp-behind-id: rdma_disconnect")
+{
+	CONNECT();
+	if (fixed)
+		rdma_destroy_qp(a.id);
+	else
+		NAMED(ibv_destroy_qp(a.qp));
+	NAMED(rdma_disconnect(a.id));
+}
+
+BUG(free_busy_pd, "ib", "error: live-children: ibv_dealloc_pd .* EBUSY.*: MR 0x")
+{
+	CONNECT();
+	struct ibv_pd *own = NAMED(ibv_alloc_pd(context));
+	struct ibv_mr *mr = NAMED(ibv_reg_mr(own, a.pool, PAGE, 0));
+
+	if (!fixed)
+		MUST(NAMED(ibv_dealloc_pd(own)) == EBUSY);
+	MUST(!ibv_dereg_mr(mr) && !ibv_dealloc_pd(own));
+}
+
+BUG(destroy_busy_cq, "ib", "error: live-children: ibv_destroy_cq .*: QP 0x")
+{
+	CONNECT();
+	if (!fixed)
+		MUST(NAMED(ibv_destroy_cq(a.cq)) == EBUSY);
+}
+
+BUG(close_busy_device, "ib", "error: live-children: ibv_close_device .*: PD #.*, CQ #")
+{
+	CONNECT();
+	struct ibv_context *own = ibv_open_device(context->device);
+	struct ibv_pd *domain = NAMED(ibv_alloc_pd(own));
+	struct ibv_cq *cq = NAMED(ibv_create_cq(own, 1, NULL, NULL, 0));
+
+	if (fixed)
+		MUST(!ibv_dealloc_pd(domain) && !ibv_destroy_cq(cq));
+	NAMED(ibv_close_device(own));
+}
+
+BUG(post_in_child, ANY, "error: used-after-fork: .* ibv_post_send")
+{
+	CONNECT();
+	pid_t child = fork();
+
+	if (!child) {
+		a.pool[0] = 1;
+		if (!fixed)
+			MUST(NAMED(WRITE(&a)) == EIO);
+		exit(0);
+	}
+	MUST(waitpid(child, NULL, 0) == child);
+	MUST(!WRITE(&a) && !await(a.cq).status && !a.pool[0]);
+}
+
+BUG(crash_after_bug, "ib", "error: double-destroy: ")
+{
+	CONNECT();
+	struct ibv_pd *own = NAMED(ibv_alloc_pd(context));
+
+	ibv_dealloc_pd(own);
+	if (!fixed && NAMED(ibv_dealloc_pd(own)))
+		raise(SIGKILL);
+}
+
+BUG(leak_cqs, "ib", "warning: leak: CQ #")
+{
+	CONNECT();
+	for (int i = 0; i < 100; i++) {
+		struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);
+
+		if (fixed)
+			ibv_destroy_cq(cq);
+	}
+}

@@ -1,0 +1,120 @@
+/* Programs that would hang. */
+#include "harness.h"
+
+static struct ibv_cq *take_cq_event(void)
+{
+	struct ibv_cq *cq;
+	void *unused;
+
+	MUST(!ibv_get_cq_event(a.channel, &cq, &unused));
+	return cq;
+}
+
+BUG(forget_cq_event, ANY, "error: unacknowledged-events: ibv_destroy_cq .* 1 completion .* 0 ack")
+{
+	CONNECT();
+	MUST(!ibv_req_notify_cq(a.cq, 0) && !WRITE(&a));
+	ibv_ack_cq_events(NAMED(take_cq_event()), fixed);
+}
+
+BUG(acknowledge_on_one_cq, "ib", "error: unacknowledged-events: .* 1 completion events taken but 2")
+{
+	CONNECT();
+	MUST(!ibv_req_notify_cq(a.cq, 0) && !ibv_req_notify_cq(a.recv_cq, 0));
+	MUST(!receive(&a, a.mr) && !SEND(&b) && !WRITE(&a));
+	struct ibv_cq *first = take_cq_event(), *last = take_cq_event();
+
+	ibv_ack_cq_events(first, fixed);
+	NAMED(ibv_ack_cq_events(last, fixed ? 1 : 2));
+}
+
+BUG(forget_async_event, "ib", "error: unacknowledged-events: .* asynchronous")
+{
+	struct ibv_async_event event;
+
+	CONNECT(.with_srq = true);
+	move_to_error(&a);
+	do {
+		MUST(!ibv_get_async_event(context, &event));
+		if (fixed || event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED)
+			ibv_ack_async_event(&event);
+	} while (event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+static void *acknowledge_soon(void *event)
+{
+	usleep(100000);
+	if (fixed)
+		rdma_ack_cm_event(event);
+	return NULL;
+}
+
+/* Another thread may acknowledge while the destroyer waits. */
+BUG(destroy_id_in_its_handler, "ib", "error: unacknowledged-events: rdma_destroy_id .* CM")
+{
+	struct rdma_cm_id *id;
+	pthread_t helper;
+
+	CONNECT();
+	MUST(!rdma_create_id(events, &id, NULL, RDMA_PS_TCP));
+	MUST(!rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 2000));
+	struct rdma_cm_event *event = NAMED(take_cm_event(RDMA_CM_EVENT_ADDR_RESOLVED));
+
+	MUST(!pthread_create(&helper, NULL, acknowledge_soon, event));
+	NAMED(rdma_destroy_id(id));
+	pthread_join(helper, NULL);
+}
+
+BUG(arm_too_late, "ib", "error: endless-wait: ibv_get_cq_event .* before their CQ was armed")
+{
+	CONNECT();
+	if (fixed)
+		ibv_req_notify_cq(a.recv_cq, 0);
+	MUST(!receive(&a, a.mr) && !SEND(&b) && !await(b.cq).status);
+	ibv_req_notify_cq(a.recv_cq, 0);
+	ibv_ack_cq_events(NAMED(take_cq_event()), 1);
+}
+
+static void *wait_for_cq_event(void *unused)
+{
+	ibv_ack_cq_events(NAMED(take_cq_event()), 1);
+	return NULL;
+}
+
+/* The twin is idle for longer than the checker's patience, but its main thread can still act. */
+BUG(join_unarmed_waiter, "ib", "error: endless-wait: .* no CQ on it is armed")
+{
+	pthread_t waiter;
+
+	CONNECT();
+	MUST(!pthread_create(&waiter, NULL, wait_for_cq_event, NULL));
+	if (fixed) {
+		sleep(3);
+		ibv_req_notify_cq(a.cq, 0);
+	}
+	WRITE(&a);
+	pthread_join(waiter, NULL);
+}
+
+BUG(drain_unsignaled, "ib", "error: endless-wait: polling .* not signaled")
+{
+	CONNECT();
+	WRITE(&a, .unsignaled = !fixed);
+	NAMED(await(a.cq));
+}
+
+BUG(drain_shared_receives, "iwarp", "error: endless-wait: .* does not flush its SRQ")
+{
+	CONNECT(.with_srq = !fixed);
+	MUST(!receive(&a, a.mr) && !ibv_req_notify_cq(a.recv_cq, 0));
+	move_to_error(&a);
+	ibv_ack_cq_events(NAMED(take_cq_event()), 1);
+}
+
+BUG(wait_for_idle_id, "ib", "error: endless-wait: rdma_get_cm_event")
+{
+	MUST((events = rdma_create_event_channel()) &&
+	     !rdma_create_id(events, &a.id, NULL, RDMA_PS_TCP));
+	if (!fixed)
+		NAMED(take_cm_event(RDMA_CM_EVENT_ADDR_RESOLVED));
+}
