@@ -27,7 +27,8 @@ static void publish(struct vb_context *context)
 	context->verbs.sz = sizeof(context->verbs);
 	ibv->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	ibv->device = &context->device->ibv;
-	ibv->cmd_fd = -1;
+	/* There is no kernel to command, but programs duplicate it before they try to import. */
+	ibv->cmd_fd = context->async.fd;
 	ibv->async_fd = context->async.fd;
 	ibv->num_comp_vectors = COMPLETION_VECTORS;
 	pthread_mutex_init(&ibv->mutex, NULL);

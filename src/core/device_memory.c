@@ -103,12 +103,6 @@ int vb_dm_register(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, size_t l
 		return vb_refuse(EINVAL,
 				 "a region of device memory is zero-based and not on demand");
 	char *memory = dm->memory + offset;
-	int error = vb_mr_create(pd, memory, length, (uintptr_t)memory, access, created);
 
-	if (error)
-		return error;
-	(*created)->ibv.addr = NULL;
-	(*created)->backing = &dm->object;
-	dm->object.users++;
-	return 0;
+	return vb_mr_create_in(&dm->object, pd, memory, length, (uintptr_t)memory, access, created);
 }

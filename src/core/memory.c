@@ -13,10 +13,9 @@
 	(IBV_ACCESS_LOCAL_WRITE | VB_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |  \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | VB_ACCESS_FLUSH | IBV_ACCESS_OPTIONAL_RANGE)
 
-static int check_region(struct ibv_context *context, const struct vb_region *region)
+static int check_access(struct ibv_context *context, const struct vb_region *region)
 {
 	bool writable = region->access & IBV_ACCESS_LOCAL_WRITE;
-	uint64_t last = region->length - 1;
 
 	if (region->access & ~(unsigned int)KNOWN_ACCESS)
 		return vb_refuse(EINVAL, "access %#x has unknown flags", region->access);
@@ -25,6 +24,17 @@ static int check_region(struct ibv_context *context, const struct vb_region *reg
 	if ((region->access & VB_ACCESS_FLUSH) &&
 	    !(vb_device_of(context->device)->driver->opcodes & VB_BIT(VB_WR_FLUSH)))
 		return vb_refuse(EOPNOTSUPP, "%s has no flush", context->device->name);
+	return 0;
+}
+
+static int check_region(struct ibv_context *context, const struct vb_region *region)
+{
+	bool writable = region->access & IBV_ACCESS_LOCAL_WRITE;
+	uint64_t last = region->length - 1;
+	int error = check_access(context, region);
+
+	if (error)
+		return error;
 	if (!region->length || last > UINTPTR_MAX - (uintptr_t)region->memory ||
 	    last > UINT64_MAX - region->iova)
 		return vb_refuse(EINVAL, "a region cannot be empty or wrap around");
@@ -40,8 +50,8 @@ static void discard_mr(struct vb_object *object)
 	vb_mr_destroy(vb_container_of(object, struct vb_mr, object));
 }
 
-int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, unsigned int access,
-		 struct vb_mr **created)
+int vb_mr_create_in(struct vb_object *backing, struct vb_pd *pd, void *memory, size_t length,
+		    uint64_t iova, unsigned int access, struct vb_mr **created)
 {
 	struct vb_context *context = vb_context_of(pd->ibv.context);
 
@@ -61,7 +71,7 @@ int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, u
 	int error = vb_object_admit(context, VB_MR);
 
 	if (!error)
-		error = check_region(pd->ibv.context, &mr->region)
+		error = (backing ? check_access : check_region)(pd->ibv.context, &mr->region)
 				?: vb_hook_ask(registering, &mr->region, NULL);
 	if (!error)
 		error = vb_key_add(&mr->region);
@@ -72,16 +82,25 @@ int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, u
 	mr->ibv = (struct ibv_mr){
 		.context = pd->ibv.context,
 		.pd = &pd->ibv,
-		.addr = memory,
+		.addr = backing ? NULL : memory,
 		.length = length,
 		.handle = vb_object_add(context, &mr->object, VB_MR, discard_mr),
 		.lkey = mr->region.key,
 		.rkey = mr->region.key,
 	};
+	mr->backing = backing;
+	if (backing)
+		backing->users++;
 	pd->object.users++;
 	vb_object_announce(&mr->object, mr);
 	*created = mr;
 	return 0;
+}
+
+int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova, unsigned int access,
+		 struct vb_mr **created)
+{
+	return vb_mr_create_in(NULL, pd, memory, length, iova, access, created);
 }
 
 void vb_region_withdraw(struct ibv_context *context, const struct vb_region *region)

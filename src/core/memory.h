@@ -66,6 +66,9 @@ static inline struct vb_mr *vb_mr_of(struct ibv_mr *mr)
 
 VB_API int vb_mr_create(struct vb_pd *pd, void *memory, size_t length, uint64_t iova,
 			unsigned int access, struct vb_mr **created);
+/* The same for memory that is ours, and is `backing`'s. It may be empty. */
+int vb_mr_create_in(struct vb_object *backing, struct vb_pd *pd, void *memory, size_t length,
+		    uint64_t iova, unsigned int access, struct vb_mr **created);
 /* Takes ibv_rereg_mr_flags, and keeps the key. Changes nothing unless it succeeds. */
 VB_API int vb_mr_change(struct vb_mr *mr, int flags, struct ibv_pd *pd, void *memory, size_t length,
 			unsigned int access);

@@ -20,8 +20,8 @@ bool vb_is_multicast_gid(const struct vb_device *device, const union ibv_gid *gi
 		gid->raw[sizeof(ipv4_prefix)] >> 4 == 0xe);
 }
 
-struct vb_group *vb_group_find(const struct vb_device *device, const union ibv_gid *gid,
-			       uint16_t lid)
+static struct vb_group *find_group(const struct vb_device *device, const union ibv_gid *gid,
+				   uint16_t lid)
 {
 	vb_list_each(group, &device->groups, struct vb_group, node)
 		if ((group->lid == lid || !has_lids(device)) &&
@@ -86,7 +86,7 @@ int vb_group_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 		return error;
 	/* What was sent before now is not for this queue pair. */
 	vb_progress(VB_PASS_THOROUGH);
-	struct vb_group *group = vb_group_find(device, gid, lid);
+	struct vb_group *group = find_group(device, gid, lid);
 
 	if (group && find_member(group, qp))
 		return 0;
@@ -134,7 +134,7 @@ int vb_group_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 		return error;
 	/* What a card would have taken in by now still arrives. */
 	vb_progress(VB_PASS_THOROUGH);
-	struct vb_group *group = vb_group_find(qp->device, gid, lid);
+	struct vb_group *group = find_group(qp->device, gid, lid);
 
 	if (!group || !detach(group, qp))
 		return vb_refuse(EINVAL, "QP %#x is not attached to the group", qp->ibv.qp_num);
@@ -146,4 +146,33 @@ void vb_groups_detach(struct vb_qp *qp)
 	vb_list_each(group, &qp->device->groups, struct vb_group, node)
 		if (qp->object.users)
 			detach(group, qp);
+}
+
+static bool enter_next_device(struct vb_listeners *listeners)
+{
+	struct vb_device *devices;
+
+	for (int count = vb_devices(&devices); listeners->devices_seen < count;) {
+		const struct vb_device *device = &devices[listeners->devices_seen++];
+		struct vb_group *group = find_group(device, listeners->gid, listeners->lid);
+
+		if (group && device->driver == listeners->driver) {
+			listeners->at = group->members.next;
+			listeners->end = &group->members;
+			return true;
+		}
+	}
+	return false;
+}
+
+struct vb_qp *vb_listeners_next(struct vb_listeners *listeners)
+{
+	while (listeners->at != listeners->end || enter_next_device(listeners)) {
+		struct vb_qp *qp = vb_container_of(listeners->at, struct vb_member, node)->qp;
+
+		listeners->at = listeners->at->next;
+		if (!qp->deaf_to_itself || qp->ibv.qp_num != listeners->sender)
+			return qp;
+	}
+	return NULL;
 }

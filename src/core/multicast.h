@@ -25,8 +25,18 @@ struct vb_member {
 VB_API int vb_group_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 VB_API int vb_group_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 void vb_groups_detach(struct vb_qp *qp);
-struct vb_group *vb_group_find(const struct vb_device *device, const union ibv_gid *gid,
-			       uint16_t lid);
+
+/* A walk over the queue pairs that hear a datagram, on all of a driver's devices. */
+struct vb_listeners {
+	const struct vb_driver *driver;
+	const union ibv_gid *gid;
+	uint16_t lid;
+	uint32_t sender;  /* its QP number, if that may be one of ours */
+	int devices_seen; /* the rest start as zeros */
+	struct vb_list *at, *end;
+};
+
+struct vb_qp *vb_listeners_next(struct vb_listeners *listeners);
 
 static inline bool vb_is_multicast_lid(uint16_t lid)
 {

@@ -73,6 +73,17 @@ int vb_udp_open_receiver(const struct sockaddr *address, socklen_t size)
 	return fd;
 }
 
+int vb_udp_join(int receiver, const struct sockaddr *group, socklen_t size, unsigned int interface)
+{
+	struct group_req request = { .gr_interface = interface };
+
+	memcpy(&request.gr_group, group, size);
+	if (setsockopt(receiver, family_of(group)->level, MCAST_JOIN_GROUP, &request,
+		       sizeof(request)))
+		return -errno;
+	return 0;
+}
+
 int vb_udp_steer(int receiver, struct sock_filter *program, size_t length)
 {
 	struct sock_fprog filter = { (unsigned short)length, program };

@@ -28,6 +28,8 @@ struct vb_udp_marks {
  * one is closed, the last takes its index.
  */
 int vb_udp_open_receiver(const struct sockaddr *address, socklen_t size);
+/* Has a receiver whose address is a multicast group's hear it on this interface. */
+int vb_udp_join(int receiver, const struct sockaddr *group, socklen_t size, unsigned int interface);
 /* For the whole group. The program sees a datagram's payload, and returns an index. */
 int vb_udp_steer(int receiver, struct sock_filter *program, size_t length);
 /* How much of the kernel's memory the datagrams that wait can be sure of. */

@@ -9,6 +9,9 @@
 #define RETH_SIZE 16
 #define ATOMIC_ETH_SIZE 28
 #define WORD 4
+#define LEVEL_SHIFT 4
+#define LEVEL_MASK 3
+#define PLACEMENT_MASK 0x0f
 
 #define ONLY (VB_IB_FIRST | VB_IB_LAST)
 #define SEND (VB_IB_SEND | VB_IB_PAYLOAD)
@@ -18,19 +21,24 @@
 
 #define HEADERS_SIZE(traits)                                                                       \
 	(VB_BTH_SIZE + VB_DETH_SIZE * !!(VB_IB_DETH & (traits)) +                                  \
+	 WORD * !!(VB_IB_XRCETH & (traits)) + WORD * !!(VB_IB_FETH & (traits)) +                   \
 	 RETH_SIZE * !!(VB_IB_RETH & (traits)) +                                                   \
 	 ATOMIC_ETH_SIZE * !!(VB_IB_ATOMIC_ETH & (traits)) +                                       \
 	 2 * WORD * !!(VB_IB_ATOMIC_ACK_ETH & (traits)) + WORD * !!(VB_IB_AETH & (traits)) +       \
 	 WORD * !!((VB_IB_IMMEDIATE | VB_IB_IETH) & (traits)))
 
 #define ROW(opcode, traits) [opcode] = { traits, HEADERS_SIZE(traits) }
-#define RC(operation, traits) ROW(VB_IB_RC | VB_IB_##operation, traits)
+/* XRC has all that RC has, and its requests name an SRQ. */
+#define RC(operation, traits)                                                                      \
+	ROW(VB_IB_RC | VB_IB_##operation, traits),                                                 \
+		ROW(VB_IB_XRC | VB_IB_##operation,                                                 \
+		    (traits) | (VB_IB_RESPONSE & (traits) ? 0 : VB_IB_XRCETH))
 #define RC_UC(operation, traits) RC(operation, traits), ROW(VB_IB_UC | VB_IB_##operation, traits)
 #define RC_UC_UD(operation, traits)                                                                \
 	RC_UC(operation, traits), ROW(VB_IB_UD | VB_IB_##operation, (traits) | VB_IB_DETH)
 
 static const struct {
-	uint16_t traits, headers_size;
+	uint32_t traits, headers_size;
 } opcodes[UINT8_MAX + 1] = {
 	RC_UC(SEND_FIRST, SEND | VB_IB_FIRST),
 	RC_UC(SEND_MIDDLE, SEND),
@@ -55,6 +63,8 @@ static const struct {
 	RC(FETCH_ADD, VB_IB_ATOMIC | ONLY | VB_IB_ATOMIC_ETH),
 	RC(SEND_LAST_INVALIDATE, SEND | VB_IB_LAST | VB_IB_IETH),
 	RC(SEND_ONLY_INVALIDATE, SEND | ONLY | VB_IB_IETH),
+	RC(FLUSH, VB_IB_PLACES | ONLY | VB_IB_FETH | VB_IB_RETH),
+	RC(ATOMIC_WRITE, VB_IB_PLACES | ONLY | VB_IB_RETH | VB_IB_PAYLOAD),
 };
 
 unsigned int vb_ib_traits(uint8_t opcode)
@@ -84,6 +94,14 @@ uint8_t *vb_ib_build(uint8_t *bytes, const struct vb_ib_packet *packet)
 	vb_put_be32(bytes + 4, packet->qpn & VB_PSN_MASK);
 	vb_put_be32(bytes + 8,
 		    (packet->ack_request ? ACK_REQUEST : 0) | (packet->psn & VB_PSN_MASK));
+	if (traits & VB_IB_XRCETH) {
+		vb_put_be32(at, packet->srq_number & VB_PSN_MASK);
+		at += WORD;
+	}
+	if (traits & VB_IB_FETH) {
+		vb_put_be32(at, (uint32_t)packet->level << LEVEL_SHIFT | packet->placement);
+		at += WORD;
+	}
 	if (traits & VB_IB_DETH) {
 		vb_put_be32(at, packet->qkey);
 		vb_put_be32(at + 4, packet->source_qpn);
@@ -121,6 +139,15 @@ static void parse_extensions(const uint8_t *at, struct vb_ib_packet *packet)
 {
 	unsigned int traits = packet->traits;
 
+	if (traits & VB_IB_XRCETH) {
+		packet->srq_number = vb_get_be24(at + 1);
+		at += WORD;
+	}
+	if (traits & VB_IB_FETH) {
+		packet->level = at[3] >> LEVEL_SHIFT & LEVEL_MASK;
+		packet->placement = at[3] & PLACEMENT_MASK;
+		at += WORD;
+	}
 	if (traits & VB_IB_DETH) {
 		packet->qkey = vb_get_be32(at);
 		packet->source_qpn = vb_get_be24(at + 5);

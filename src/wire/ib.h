@@ -13,14 +13,15 @@
 #define VB_BTH_QPN_AT 5
 #define VB_BTH_PSN_AT 9
 #define VB_PSN_MASK 0xffffffU
-/* The most that a packet with a payload adds to it: a Write Only with Immediate. */
-#define VB_IB_OVERHEAD (VB_BTH_SIZE + 20 + VB_ICRC_SIZE)
+/* The most that a packet with a payload adds to it: XRC's Write Only with Immediate. */
+#define VB_IB_OVERHEAD (VB_BTH_SIZE + 24 + VB_ICRC_SIZE)
 
 /* An opcode is a service plus an operation. */
 enum vb_ib_service {
 	VB_IB_RC = 0x00,
 	VB_IB_UC = 0x20,
 	VB_IB_UD = 0x60,
+	VB_IB_XRC = 0xa0,
 	VB_IB_SERVICE_MASK = 0xe0,
 };
 
@@ -48,6 +49,8 @@ enum vb_ib_operation {
 	VB_IB_FETCH_ADD,
 	VB_IB_SEND_LAST_INVALIDATE = 0x16,
 	VB_IB_SEND_ONLY_INVALIDATE,
+	VB_IB_FLUSH = 0x1c,
+	VB_IB_ATOMIC_WRITE,
 };
 
 /* What an opcode means, and which headers follow the BTH. An unknown opcode has no trait. */
@@ -67,6 +70,10 @@ enum vb_ib_trait {
 	VB_IB_ATOMIC_ACK_ETH = 1 << 12,
 	VB_IB_IMMEDIATE = 1 << 13,
 	VB_IB_IETH = 1 << 14,
+	VB_IB_FETH = 1 << 15,
+	VB_IB_XRCETH = 1 << 16,
+	VB_IB_PLACES =
+		1 << 17, /* a flush or an atomic write, which an empty Read response answers */
 };
 
 /* An AETH's syndrome is one of these kinds plus a code of five bits. */
@@ -90,11 +97,13 @@ struct vb_ib_packet {
 	bool solicited, ack_request;
 	uint8_t syndrome;
 	uint16_t pkey;
-	uint16_t traits; /* set by parsing */
+	uint8_t placement, level; /* of a flush */
+	uint32_t traits;	  /* set by parsing */
 	uint32_t qpn, psn;
 	uint32_t size; /* of the payload, without its padding */
 	uint32_t msn;
 	uint32_t qkey, source_qpn;
+	uint32_t srq_number;
 	uint32_t key, length;
 	uint32_t immediate; /* in the wire's byte order, as the verbs have it */
 	uint32_t invalidated_key;

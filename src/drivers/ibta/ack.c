@@ -29,7 +29,7 @@ void ibta_ack_send(struct ibta_qp *qp)
 		return;
 	/* An ack names the last packet that was taken, and a NAK the one that was not. */
 	ibta_address(qp, &packet, rx->psn - (rx->syndrome == VB_IB_ACK_WITHOUT_CREDITS));
-	packet.opcode = VB_IB_ACKNOWLEDGE;
+	packet.opcode = ibta_service(qp) | VB_IB_ACKNOWLEDGE;
 	packet.syndrome = rx->syndrome;
 	packet.msn = rx->msn;
 	ibta_packet_begin(&qp->path, &packet);
@@ -43,7 +43,7 @@ void ibta_ack_last(struct ibta_qp *qp)
 	struct ibta_responder *rx = &qp->rx;
 	int copies = ibta_has_seen_loss ? LAST_ACKS_AFTER_LOSS : 1;
 
-	if (ibta_service(qp) != VB_IB_RC || !(rx->msn || rx->refusal))
+	if (!vb_qp_is_reliable(&qp->core) || !(rx->msn || rx->refusal))
 		return;
 	rx->syndrome = rx->refusal ? rx->refusal : VB_IB_ACK_WITHOUT_CREDITS;
 	while (copies--) {

@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "core/responder.h"
+#include "core/xrc.h"
 #include "drivers/ibta/qp.h"
 
 /* By whether the packet is the first of its answer, and the last. */
@@ -26,6 +27,8 @@ void ibta_answer_queue(struct ibta_qp *qp, struct vb_reply *reply, uint32_t pack
 	assert(qp->core.reply_mask == IBTA_MOST_FETCHES - 1);
 	rx->answers[slot] =
 		(struct ibta_answer){ .psn = rx->psn, .packets = packets, .msn = ++rx->msn };
+	if (qp->core.srq)
+		rx->answers[slot].srq_number = qp->core.srq->number;
 	rx->psn += packets;
 	/* The answer acknowledges all that came before it. */
 	rx->owes = false;
@@ -38,6 +41,8 @@ static bool repeats(const struct ibta_qp *qp, const struct vb_ib_packet *packet,
 {
 	uint32_t offset = index * qp->mtu;
 
+	if (packet->traits & VB_IB_PLACES)
+		return !reply->source.length && packet->key == reply->source.key;
 	if (!(packet->traits & (reply->atomic ? VB_IB_ATOMIC : VB_IB_READ)))
 		return false;
 	return packet->key == reply->source.key &&
@@ -59,7 +64,9 @@ bool ibta_answer_repeat(struct ibta_qp *qp, const struct vb_ib_packet *packet, u
 			return true;
 		if (!(qp->rx.unsent & 1U << slot))
 			schedule(qp, slot, index,
-				 index + (reply->atomic ? 1 : ibta_packets(qp, packet->length)));
+				 index + (packet->traits & VB_IB_READ
+						  ? ibta_packets(qp, packet->length)
+						  : 1));
 		else if (index < reply->sent)
 			schedule(qp, slot, index, answer->to);
 		return true;
@@ -94,6 +101,7 @@ static bool send_packet(struct ibta_qp *qp, const struct ibta_answer *answer,
 		packet.opcode = read_responses[index == answer->from][reply->sent == answer->to];
 		packet.size = ibta_payload_size(qp, (uint32_t)reply->source.length, index);
 	}
+	packet.opcode |= ibta_service(qp);
 	uint8_t *payload = ibta_packet_begin(&qp->path, &packet);
 	enum vb_fault fault = reply->atomic
 				      ? VB_NO_FAULT
@@ -121,6 +129,9 @@ static void send_in_order(struct ibta_qp *qp)
 
 		if (!(qp->rx.unsent & 1U << slot))
 			continue;
+		/* Later requests may have gone to an XRC SRQ with another PD. */
+		if (core->xrc.domain && vb_xrc_srq_find(answer->srq_number))
+			core->pd = vb_xrc_srq_find(answer->srq_number)->pd;
 		if (repeated && !reply->atomic && !still_readable(qp, reply->source))
 			reply->sent = answer->to;
 		for (; reply->sent < answer->to; budget--)
@@ -137,7 +148,10 @@ void ibta_answers_send(struct ibta_qp *qp)
 	if (!qp->rx.unsent || qp->rx.answering)
 		return;
 	qp->rx.answering = true;
+	struct vb_pd *pd = qp->core.pd;
+
 	send_in_order(qp);
+	qp->core.pd = pd;
 	qp->rx.answering = false;
 	if (qp->rx.unsent)
 		ibta_qp_later(qp);

@@ -48,7 +48,7 @@ static bool pass_until(struct ibta_qp *qp, uint32_t psn)
 		uint32_t end = tx->oldest + ibta_packets(qp, oldest->length);
 
 		/* Only its own answer completes a Read or an atomic, so that answer was lost. */
-		if (vb_send_fetches(oldest) ||
+		if (ibta_needs_answer(oldest) ||
 		    !pass_packets(qp, oldest, MIN(end - tx->acked, psn - tx->acked)))
 			return false;
 	}
@@ -62,7 +62,9 @@ static void take_answer(struct ibta_qp *qp, const struct vb_ib_packet *packet)
 	uint32_t size = ibta_payload_size(qp, send->length, index);
 	bool atomic = packet->traits & VB_IB_ATOMIC;
 
-	if (atomic ? !vb_send_is_atomic(send) : send->opcode != IBV_WR_RDMA_READ)
+	if (ibta_places(send) && !atomic && !packet->size)
+		pass_packets(qp, send, 1);
+	else if (atomic ? !vb_send_is_atomic(send) : send->opcode != IBV_WR_RDMA_READ)
 		vb_send_fail(&qp->core, send, IBV_WC_BAD_RESP_ERR,
 			     "the peer answered with opcode %#x", packet->opcode);
 	else if (!atomic && packet->size != size)

@@ -4,8 +4,12 @@
 #include "cm/ib_message.h"
 #include "drivers/ibta/qp.h"
 
-#define IBTA_QP_TYPES (VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD))
-#define IBTA_OPCODES ((VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1) | VB_BIT(IBV_WR_SEND_WITH_INV))
+#define IBTA_QP_TYPES                                                                              \
+	(VB_BIT(IBV_QPT_RC) | VB_BIT(IBV_QPT_UC) | VB_BIT(IBV_QPT_UD) | VB_BIT(IBV_QPT_XRC_SEND) | \
+	 VB_BIT(IBV_QPT_XRC_RECV))
+#define IBTA_OPCODES                                                                               \
+	((VB_BIT(IBV_WR_ATOMIC_FETCH_AND_ADD + 1) - 1) | VB_BIT(IBV_WR_SEND_WITH_INV) |            \
+	 VB_BIT(VB_WR_FLUSH) | VB_BIT(IBV_WR_ATOMIC_WRITE))
 
 /* clang-format off */
 #define IBTA_VERBS				\
@@ -22,6 +26,9 @@
 	.destroy_qp = ibta_destroy_qp,		\
 	.check_address = ibta_check_address,	\
 	.prepare = ibta_qp_prepare,		\
+	.join_group = ibta_group_join,		\
+	.leave_group = ibta_group_leave,	\
+	.first_srq_number = ibta_first_srq_number, \
 	.moved = ibta_qp_moved,			\
 	.take_late_packet = ibta_take_late_packet, \
 	.transmit = ibta_qp_transmit

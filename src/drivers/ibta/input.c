@@ -1,4 +1,5 @@
 /* Takes packets from the link, and finds the queue pair that each is for. */
+#include "core/multicast.h"
 #include "drivers/ibta/qp.h"
 #include "wire/mad.h"
 
@@ -37,6 +38,12 @@ void ibta_take_late_packet(struct vb_qp *core, const void *bytes, uint32_t size)
 	ibta_finish(qp->node, VB_PASS_THOROUGH);
 }
 
+static bool is_for_this_half(const struct ibta_qp *qp, const struct vb_ib_packet *packet)
+{
+	return qp->core.ibv.qp_type ==
+	       (packet->traits & VB_IB_RESPONSE ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV);
+}
+
 static void dispatch(struct ibta_node *node, const struct vb_route *route,
 		     const struct ibta_frame *frame, const struct vb_ib_packet *packet)
 {
@@ -47,7 +54,10 @@ static void dispatch(struct ibta_node *node, const struct vb_route *route,
 		ibta_drop(node, IBTA_DROP_PKEY);
 	else if (packet->qpn == VB_MAD_QPN)
 		ibta_mad_arrives(node, route, packet);
-	else if (!qp || service != ibta_service(qp))
+	else if (packet->qpn == VB_MULTICAST_QPN && service == VB_IB_UD)
+		ibta_multicast_arrives(node, route, packet);
+	else if (!qp || service != ibta_service(qp) ||
+		 (service == VB_IB_XRC && !is_for_this_half(qp, packet)))
 		ibta_drop(node, IBTA_DROP_NO_QP);
 	else if (service == VB_IB_UD)
 		ibta_datagram_arrives(qp, route, packet);

@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "core/process.h"
+#include "core/xrc.h"
 #include "drivers/ibta/qp.h"
 #include "os/random.h"
 
@@ -161,4 +162,9 @@ void ibta_destroy_qp(struct vb_qp *qp)
 
 	node->qps[qp->ibv.qp_num % IBTA_QPS] = NULL;
 	node->qp_count--;
+}
+
+uint32_t ibta_first_srq_number(const struct vb_device *device)
+{
+	return ibta_node_of(device->driver)->block << VB_XRC_SRQ_BITS;
 }

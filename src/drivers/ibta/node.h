@@ -11,7 +11,8 @@ struct ibta_channel {
 	struct vb_list entry;
 	struct ibta_node *node;
 	union ibv_gid local;
-	void *state; /* the link's */
+	void *state;	     /* the link's */
+	unsigned int groups; /* of devices, if its address is a multicast one */
 	struct vb_traffic traffic;
 };
 
@@ -77,6 +78,7 @@ void ibta_exit(struct vb_device *device);
 void ibta_forget(void);
 int ibta_create_qp(struct vb_qp *qp);
 void ibta_destroy_qp(struct vb_qp *qp);
+uint32_t ibta_first_srq_number(const struct vb_device *device);
 /* NULL unless one of the driver's devices is open. */
 struct ibta_node *ibta_node_of(const struct vb_driver *driver);
 VB_COLD void ibta_drop(struct ibta_node *node, enum ibta_drop why);
@@ -92,6 +94,7 @@ enum ibv_mtu ibta_mtu_within(uint32_t largest_packet);
 /* Opens as many of the device's addresses as it can, and fails only for the first. */
 int ibta_channels_open(const struct vb_device *device);
 struct ibta_channel *ibta_channel_find(const struct ibta_node *node, const union ibv_gid *local);
+void ibta_channel_close(struct ibta_channel *channel);
 void ibta_channels_close(struct ibta_node *node);
 struct ibta_peer *ibta_peer_get(const struct ibta_path *path, uint32_t qpn, uint32_t window);
 void ibta_peer_put(struct ibta_peer *peer);
@@ -104,6 +107,12 @@ void ibta_take_late_packet(struct vb_qp *core, const void *bytes, uint32_t size)
 void ibta_mad_arrives(struct ibta_node *node, const struct vb_route *route,
 		      const struct vb_ib_packet *packet);
 void ibta_mail_discard(struct ibta_node *node);
+
+/* multicast.c */
+int ibta_group_join(struct vb_device *device, struct vb_group *group);
+void ibta_group_leave(struct vb_device *device, struct vb_group *group);
+void ibta_multicast_arrives(struct ibta_node *node, const struct vb_route *route,
+			    const struct vb_ib_packet *packet);
 
 /* batch.c */
 void ibta_batch_flush(struct ibta_node *node);

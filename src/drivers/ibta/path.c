@@ -69,13 +69,18 @@ int ibta_channels_open(const struct vb_device *device)
 	return 0;
 }
 
+void ibta_channel_close(struct ibta_channel *channel)
+{
+	vb_list_remove(&channel->entry);
+	vb_traffic_detach(&channel->traffic);
+	channel->node->driver->link.close(channel->state);
+	free(channel);
+}
+
 void ibta_channels_close(struct ibta_node *node)
 {
-	vb_list_each(channel, &node->channels, struct ibta_channel, entry) {
-		vb_traffic_detach(&channel->traffic);
-		node->driver->link.close(channel->state);
-		free(channel);
-	}
+	vb_list_each(channel, &node->channels, struct ibta_channel, entry)
+		ibta_channel_close(channel);
 }
 
 static union ibv_gid source_of(const struct vb_device *device, const struct ibv_ah_attr *address)

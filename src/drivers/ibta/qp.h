@@ -51,7 +51,8 @@ struct ibta_responder {
 	/* Beside the core's replies, which stay in their ring until they are overwritten. */
 	struct ibta_answer {
 		uint32_t psn, packets, msn;
-		uint32_t from, to; /* the packets that were last asked for */
+		uint32_t srq_number; /* with XRC */
+		uint32_t from, to;   /* the packets that were last asked for */
 	} answers[IBTA_MOST_FETCHES];
 	uint32_t unsent; /* a bit for each */
 	bool answering;
@@ -92,7 +93,20 @@ static inline enum vb_ib_service ibta_service(const struct ibta_qp *qp)
 {
 	enum ibv_qp_type type = qp->core.ibv.qp_type;
 
-	return type == IBV_QPT_RC ? VB_IB_RC : type == IBV_QPT_UC ? VB_IB_UC : VB_IB_UD;
+	if (type == IBV_QPT_RC)
+		return VB_IB_RC;
+	return type == IBV_QPT_UC ? VB_IB_UC : type == IBV_QPT_UD ? VB_IB_UD : VB_IB_XRC;
+}
+
+static inline bool ibta_places(const struct vb_send *send)
+{
+	return send->opcode == VB_WR_FLUSH || send->opcode == IBV_WR_ATOMIC_WRITE;
+}
+
+/* No ack completes these, and they count against max_rd_atomic. */
+static inline bool ibta_needs_answer(const struct vb_send *send)
+{
+	return vb_send_fetches(send) || ibta_places(send);
 }
 
 /* The MTU is a power of two. */

@@ -33,6 +33,8 @@ static const struct {
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { WHOLE(VB_IB_COMPARE_SWAP), false },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { WHOLE(VB_IB_FETCH_ADD), false },
 	[IBV_WR_SEND_WITH_INV] = { PIECES(SEND, _INVALIDATE), true },
+	[VB_WR_FLUSH] = { WHOLE(VB_IB_FLUSH), false },
+	[IBV_WR_ATOMIC_WRITE] = { WHOLE(VB_IB_ATOMIC_WRITE), false },
 };
 
 void ibta_request_describe(const struct vb_send *send, bool first, bool last,
@@ -73,6 +75,7 @@ VB_INLINE void plan(const struct ibta_qp *qp, const struct vb_send *send, struct
 	ibta_address(qp, packet, qp->tx.psn);
 	packet->address = send->remote_address;
 	packet->key = send->key;
+	packet->srq_number = send->srq_number;
 	packet->length = send->length;
 	step->psns = 1;
 	if (send->opcode == IBV_WR_RDMA_READ) {
@@ -84,6 +87,10 @@ VB_INLINE void plan(const struct ibta_qp *qp, const struct vb_send *send, struct
 
 		packet->swap_add = swaps ? send->swap : send->compare_add;
 		packet->compare = swaps ? send->compare_add : 0;
+	} else if (send->opcode == VB_WR_FLUSH) {
+		packet->length = send->flush.length;
+		packet->placement = send->flush.placement;
+		packet->level = send->flush.level;
 	} else {
 		packet->size = ibta_payload_size(qp, send->length, index);
 	}
@@ -132,7 +139,7 @@ VB_INLINE bool own_window_admits(const struct ibta_qp *qp, const struct vb_send 
 	uint32_t in_flight = tx->psn - tx->acked;
 	uint32_t depth = MAX(qp->core.attr.max_rd_atomic, 1);
 
-	if (vb_send_fetches(send) && tx->fetches >= depth &&
+	if (ibta_needs_answer(send) && tx->fetches >= depth &&
 	    vb_before(tx->acked, tx->fetch_ends[(tx->fetches - depth) % IBTA_MOST_FETCHES]))
 		return false;
 	return !in_flight || (!tx->probing && in_flight + step->psns <= tx->window);
@@ -169,7 +176,7 @@ static enum burst_end burst(struct ibta_qp *qp)
 		if (end || !(packet = take(qp, send, &step)))
 			break;
 		latest = packet;
-		if (vb_send_fetches(send))
+		if (ibta_needs_answer(send))
 			tx->fetch_ends[tx->fetches++ % IBTA_MOST_FETCHES] = tx->psn;
 		tx->charge += cost;
 		qp->peer->charged += cost;

@@ -3,6 +3,7 @@
 
 #include "core/hooks.h"
 #include "core/receive.h"
+#include "core/xrc.h"
 #include "drivers/ibta/qp.h"
 
 #define MESSAGES (VB_IB_SEND | VB_IB_WRITE)
@@ -99,9 +100,37 @@ VB_INLINE enum vb_fault take_message(struct ibta_qp *qp, const struct vb_ib_pack
 	return VB_NO_FAULT;
 }
 
+static enum vb_fault place(struct vb_qp *core, const struct vb_ib_packet *packet)
+{
+	if (packet->traits & VB_IB_FETH)
+		return vb_responder_flush(core, packet->key, packet->address, packet->length,
+					  packet->placement, packet->level);
+	if (packet->size != sizeof(uint64_t) || packet->length != sizeof(uint64_t))
+		return vb_responder_refuse(core, VB_FAULT_MALFORMED,
+					   "an atomic write is not of 8 bytes");
+	return vb_responder_atomic_write(core, packet->key, packet->address, packet->payload);
+}
+
+/* Its answer is that of a Read of nothing, under the right that it has just used. */
+static enum vb_fault take_placement(struct ibta_qp *qp, const struct vb_ib_packet *packet)
+{
+	struct vb_access nothing = { packet->address, 0, packet->key,
+				     packet->traits & VB_IB_FETH ? VB_ACCESS_FLUSH
+								 : IBV_ACCESS_REMOTE_WRITE };
+	struct vb_reply *reply;
+	enum vb_fault fault = place(&qp->core, packet);
+
+	if (!fault)
+		fault = vb_responder_accept_read(&qp->core, nothing, &reply);
+	if (!fault)
+		ibta_answer_queue(qp, reply, 1);
+	return fault;
+}
+
 static enum vb_fault take_fetch(struct ibta_qp *qp, const struct vb_ib_packet *packet)
 {
-	bool read = packet->traits & VB_IB_READ, adds = packet->opcode == VB_IB_FETCH_ADD;
+	bool read = packet->traits & VB_IB_READ,
+	     adds = (packet->opcode & ~VB_IB_SERVICE_MASK) == VB_IB_FETCH_ADD;
 	struct vb_reply *reply;
 	enum vb_fault fault;
 
@@ -160,8 +189,13 @@ static void take_next(struct ibta_qp *qp, const struct vb_ib_packet *packet)
 	enum vb_fault fault = check_form(qp, packet);
 	bool message = packet->traits & MESSAGES;
 
-	if (vb_likely(!fault))
-		fault = message ? take_message(qp, packet) : take_fetch(qp, packet);
+	if (vb_unlikely(packet->traits & VB_IB_XRCETH) && !fault)
+		fault = vb_xrc_select(&qp->core, packet->srq_number);
+	if (vb_likely(!fault && message))
+		fault = take_message(qp, packet);
+	else if (!fault)
+		fault = packet->traits & VB_IB_PLACES ? take_placement(qp, packet)
+						      : take_fetch(qp, packet);
 	if (fault == VB_FAULT_NO_RECEIVE)
 		ibta_nak(qp, VB_IB_RNR_NAK | qp->core.attr.min_rnr_timer);
 	else if (fault)

@@ -206,22 +206,17 @@ void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arriv
 void shm_multicast_arrives(struct shm_link *link, const struct shm_arrival *arrival)
 {
 	const struct shm_frame *frame = &arrival->frame;
-	struct vb_device *devices;
 	union ibv_gid gid;
+	struct vb_listeners listeners = { .driver = &vb_shm_driver,
+					  .gid = &gid,
+					  .lid = frame->route.to_lid,
+					  .sender = frame->from_qpn };
+	struct vb_qp *qp;
 
 	if (arrival->size < sizeof(gid))
 		return;
 	memcpy(gid.raw, arrival->bytes, sizeof(gid));
-	for (int i = 0, count = vb_devices(&devices); i < count; i++) {
-		const struct vb_group *group =
-			vb_group_find(&devices[i], &gid, frame->route.to_lid);
-
-		if (!group || devices[i].driver != &vb_shm_driver)
-			continue;
-		vb_list_each(member, &group->members, struct vb_member, node)
-			if (!member->qp->deaf_to_itself ||
-			    member->qp->ibv.qp_num != frame->from_qpn)
-				deliver(member->qp, frame, arrival->bytes + sizeof(gid),
-					arrival->size - (uint32_t)sizeof(gid), &gid);
-	}
+	while ((qp = vb_listeners_next(&listeners)))
+		deliver(qp, frame, arrival->bytes + sizeof(gid),
+			arrival->size - (uint32_t)sizeof(gid), &gid);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/log.h"
+#include "core/multicast.h"
 #include "drivers/udp/udp.h"
 #include "os/fd.h"
 #include "os/random.h"
@@ -29,8 +30,10 @@ static int open_sender(struct udp_channel *channel)
 	return fd;
 }
 
-static int open_sockets(struct udp_channel *channel)
+static int open_sockets(struct udp_channel *channel, const struct vb_device *device)
 {
+	channel->interface = udp_gid_lookup(device, &channel->local)->index;
+	vb_list_append(&udp_self.channels, &channel->entry);
 	union vb_address shared =
 		udp_socket_address(&channel->local, VB_ROCE_PORT, channel->interface);
 
@@ -41,6 +44,29 @@ static int open_sockets(struct udp_channel *channel)
 	return channel->receiver < 0 ? channel->receiver : udp_group_enter(channel);
 }
 
+/* Every member process has a socket of its own, and gets a copy. */
+static int open_multicast(struct udp_channel *channel, const struct vb_device *device)
+{
+	union vb_address group =
+		udp_socket_address(&channel->local, VB_ROCE_PORT, udp_gid_at(device, 0)->index);
+	int error = -ENODEV;
+
+	channel->sender = -1;
+	channel->receiver = vb_udp_open_receiver(&group.any, vb_address_size(&group));
+	if (channel->receiver < 0)
+		return channel->receiver;
+	for (uint32_t index = 0; index < UDP_GIDS; index++) {
+		const struct vb_host_address *own = udp_gid_at(device, index);
+
+		/* Several addresses share an interface, and it is enough that one interface works.
+		 */
+		if (own && !vb_udp_join(channel->receiver, &group.any, vb_address_size(&group),
+					own->index))
+			error = 0;
+	}
+	return error;
+}
+
 int udp_channel_open(const struct vb_device *device, const union ibv_gid *local, void **opened,
 		     char *why)
 {
@@ -49,11 +75,11 @@ int udp_channel_open(const struct vb_device *device, const union ibv_gid *local,
 
 	if (channel) {
 		channel->local = *local;
-		channel->interface = udp_gid_lookup(device, local)->index;
+		channel->multicast = vb_is_multicast_gid(device, local);
 		channel->receiver = channel->name = -1;
 		vb_list_init(&channel->strays.list);
-		vb_list_append(&udp_self.channels, &channel->entry);
-		error = open_sockets(channel);
+		error = channel->multicast ? open_multicast(channel, device)
+					   : open_sockets(channel, device);
 	}
 	if (!error) {
 		*opened = channel;
@@ -158,6 +184,8 @@ static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
 	else if (vb_unlikely(vb_icrc_verify(route, likely_id, frame->bytes, frame->size,
 					    &channel->memo) < 0))
 		ibta_link_drops(&vb_udp_driver, IBTA_DROP_CORRUPT);
+	else if (vb_unlikely(channel->multicast))
+		return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) == VB_MULTICAST_QPN;
 	else if (vb_unlikely(vb_get_be24(frame->bytes + VB_BTH_QPN_AT) % IBTA_QPS == 0))
 		udp_probe_arrives(channel, route, frame);
 	else if (vb_unlikely(udp_addressee(&channel->roster, frame) != udp_self.block))

@@ -33,6 +33,7 @@ struct udp_channel {
 	unsigned int interface;
 	int receiver, sender;
 	uint16_t source_port;
+	bool multicast;	   /* it only receives, and is in no group of sockets */
 	bool sends_singly; /* the interface cannot take runs */
 	struct vb_icrc_memo memo;
 

@@ -1,21 +1,22 @@
 #include "harness.h"
 
-#define IBTA (IB_CM | MANUAL_CONNECT | IMMEDIATES | ATOMICS | RNR_RETRY | ACKS | UNRELIABLE)
+#define IBTA                                                                                       \
+	(IB_CM | MANUAL_CONNECT | IMMEDIATES | ATOMICS | RNR_RETRY | ACKS | UNRELIABLE |           \
+	 MULTICAST | PLACEMENT | XRC | REMOTE_INVALIDATION)
 
 static const struct profile profiles[] = {
 	{
 		/* ib */
 		.transport = IBV_TRANSPORT_IB,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
-		.features = IBTA | LIDS | WAITS_FOR_STOPPED | MULTICAST | PLACEMENT | XRC |
-			    XRC_ACROSS_PROCESSES | REMOTE_INVALIDATION,
+		.features = IBTA | LIDS | WAITS_FOR_STOPPED | XRC_ACROSS_PROCESSES,
 		.max_inline = 1024,
 	},
 	{
 		/* roce */
 		.transport = IBV_TRANSPORT_IB,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.features = IBTA | REMOTE_INVALIDATION,
+		.features = IBTA,
 		.max_inline = 1024,
 		.gid_index = 1,
 	},
