@@ -43,6 +43,7 @@ endif()
 add_subdirectory(src)
 add_subdirectory(examples)
 add_subdirectory(bench)
+add_subdirectory(packaging)
 
 if(BUILD_TESTING)
 	enable_testing()

@@ -5,6 +5,8 @@
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make lint             run the linters
+# make install [PREFIX=dir]   install a tree that can be moved
+# make package          leave a .deb and a tarball in build/package
 #
 # demo, test, bench and lint install the Debian or Ubuntu packages that they lack.
 # SANITIZE=address or SANITIZE=thread builds in a folder of its own. WERROR=ON fails on warnings.
@@ -13,10 +15,11 @@
 BUILD := build$(if $(SANITIZE),-$(SANITIZE))
 JOBS := $(shell nproc)
 WERROR := OFF
+PREFIX := /usr/local
 PAIRS := 5
 SEEDS := 1 2 3
 PEERS ?= $(CURDIR)/.peers
-export ONLY PAIRS PEERS
+export PREFIX ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev \
@@ -24,6 +27,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev libr
 TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest spin valgrind
 MIDDLEWARE_PACKAGES := iproute2 qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
 	libopenmpi-dev
+PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
 
 install = @tools/install-packages $(BUILD_PACKAGES) $(1)
@@ -32,7 +36,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: all demo tests test chaos peers bench interop lint clean
+.PHONY: all demo tests test chaos peers bench interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -44,7 +48,7 @@ demo:
 	@bench/demo $(BUILD)
 
 tests:
-	$(call install,$(TEST_PACKAGES) $(if $(SANITIZE),,$(MIDDLEWARE_PACKAGES)))
+	$(call install,$(TEST_PACKAGES) $(if $(SANITIZE),,$(MIDDLEWARE_PACKAGES) $(PACKAGING_PACKAGES)))
 	$(if $(SANITIZE),,@tools/unpack-package "$(CURDIR)/$(BUILD)/packages" tgt)
 	$(call configure,-DBUILD_TESTING=ON)
 	$(compile)
@@ -73,6 +77,16 @@ interop:
 lint: tests
 	$(call install,$(LINT_PACKAGES))
 	@tools/lint $(BUILD)
+
+install:
+	$(call install)
+	@$(MAKE) all
+	@cmake --install $(BUILD) --prefix "$$PREFIX" >/dev/null && echo "Installed in $$PREFIX"
+
+package:
+	$(call install,$(PACKAGING_PACKAGES))
+	@$(MAKE) all
+	@cpack --config $(BUILD)/CPackConfig.cmake
 
 clean:
 	rm -rf build build-address build-thread

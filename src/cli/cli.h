@@ -37,6 +37,10 @@ char *vb_library_folder(void);
 /* Makes the programs started from this environment load our libraries. */
 void vb_set_preload(void);
 
+/* reach.c */
+
+/* Only a warning, because such a program may merely start others. */
+void vb_warn_if_out_of_reach(const char *command);
 /* check.c */
 
 bool vb_is_checking(void);

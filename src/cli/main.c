@@ -16,6 +16,7 @@ static void run(char **arguments)
 
 	if (!*command)
 		vb_die(VB_EXIT_USAGE, "run needs a command, as in: verbena run ibv_devices");
+	vb_warn_if_out_of_reach(command[0]);
 	vb_supervise(command);
 	vb_set_preload();
 	execvp(command[0], command);

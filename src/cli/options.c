@@ -28,9 +28,11 @@ void vb_exit_with_help(void)
 		free(usage);
 	}
 	puts("\n"
-	     "Example:\n"
+	     "Examples:\n"
 	     "  verbena run ib_write_bw &\n"
-	     "  verbena run ib_write_bw localhost");
+	     "  verbena run ib_write_bw localhost\n"
+	     "  verbena run --device roce -- rping -c -a HOST\n"
+	     "  verbena run --check --chaos 7 -- make test");
 	exit(EXIT_SUCCESS);
 }
 

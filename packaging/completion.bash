@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Completion for verbena. The commands and options come from its --help.
+
+_verbena() {
+	local word=${COMP_WORDS[COMP_CWORD]} help at
+	help=$("$1" --help 2>/dev/null)
+
+	if ((COMP_CWORD == 1)); then
+		mapfile -t COMPREPLY < <(compgen -W "--help --version
+			$(sed -n 's/^  verbena \([a-z]*\) .*/\1/p' <<<"$help")" -- "$word")
+		return
+	fi
+	# Step over the options and their values, to the command that is to be run.
+	for ((at = 2; at < COMP_CWORD; at++)); do
+		case ${COMP_WORDS[at]} in
+		--) ((at++)) && break ;;
+		[=:]) ((at++)) ;;
+		-*) [[ ${COMP_WORDS[at + 1]} == = ]] ||
+			! grep -q -e "^  ${COMP_WORDS[at]} [^ ]" <<<"$help" || ((at++)) ;;
+		*) break ;;
+		esac
+	done
+
+	if ((at > COMP_CWORD)); then
+		[[ $3 != --device ]] || mapfile -t COMPREPLY < <(compgen -W 'ib roce iwarp' -- "$word")
+	elif ((at == COMP_CWORD)) && [[ $word == -* && $3 != -- ]]; then
+		mapfile -t COMPREPLY < <(compgen -W \
+			"$(sed -n 's/^  \(--[a-z-]*\) .*/\1/p' <<<"$help")" -- "$word")
+	elif [[ ${COMP_WORDS[1]} == run ]]; then
+		_command_offset "$at"
+	fi
+}
+
+complete -o default -F _verbena verbena
