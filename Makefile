@@ -6,7 +6,7 @@
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make lint             run the linters
 # make install [PREFIX=dir]   install a tree that can be moved
-# make package          leave a .deb and a tarball in build/package
+# make package          leave a .deb and a tarball in build/dist
 #
 # demo, test, bench and lint install the Debian or Ubuntu packages that they lack.
 # SANITIZE=address or SANITIZE=thread builds in a folder of its own. WERROR=ON fails on warnings.
