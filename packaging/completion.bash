@@ -7,7 +7,7 @@ _verbena() {
 
 	if ((COMP_CWORD == 1)); then
 		mapfile -t COMPREPLY < <(compgen -W "--help --version
-			$(sed -n 's/^  verbena \([a-z]*\) .*/\1/p' <<<"$help")" -- "$word")
+			$(sed -n 's/^  verbena \([a-z]*\) .*/\1/p' <<<"$help" | sort -u)" -- "$word")
 		return
 	fi
 	# Step over the options and their values, to the command that is to be run.
@@ -25,7 +25,7 @@ _verbena() {
 		[[ $3 != --device ]] || mapfile -t COMPREPLY < <(compgen -W 'ib roce iwarp' -- "$word")
 	elif ((at == COMP_CWORD)) && [[ $word == -* && $3 != -- ]]; then
 		mapfile -t COMPREPLY < <(compgen -W \
-			"$(sed -n 's/^  \(--[a-z-]*\) .*/\1/p' <<<"$help")" -- "$word")
+			"$(sed -n 's/^  \(--[a-z-]*\) .*/\1/p' <<<"$help" | sort -u)" -- "$word")
 	elif [[ ${COMP_WORDS[1]} == run ]]; then
 		_command_offset "$at"
 	fi

@@ -41,6 +41,7 @@ void vb_set_preload(void);
 
 /* Only a warning, because such a program may merely start others. */
 void vb_warn_if_out_of_reach(const char *command);
+
 /* check.c */
 
 bool vb_is_checking(void);
