@@ -24,7 +24,8 @@ MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev \
 	libdw-dev libjansson-dev
-TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest spin valgrind
+TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest \
+	pkg-config spin valgrind
 MIDDLEWARE_PACKAGES := iproute2 qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
 	libopenmpi-dev
 PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config

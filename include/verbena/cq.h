@@ -118,9 +118,9 @@ struct vbcq_stats {
 void vbcq_get_stats(const struct vbcq *cq, struct vbcq_stats *stats);
 
 /*
- * A pool spreads QPs over shared CQs, one for each completion vector or processor, and adds more
- * when those are full. `attr` describes each CQ: poll must be VBCQ_POLL_THREAD, and entries may be
- * zero for 4096. With NULL, those are the settings.
+ * A pool spreads QPs over shared CQs, one for each completion vector or processor, and adds larger
+ * ones when those are full. `attr` describes the first: poll must be VBCQ_POLL_THREAD, and entries
+ * may be zero for 4096. With NULL, those are the settings.
  */
 struct vbcq_pool *vbcq_pool_create(struct ibv_context *context, const struct vbcq_attr *attr);
 /* Returns -EBUSY while a QP uses the pool. */

@@ -169,14 +169,15 @@ static int stop_events(struct vbcq_qp *qp)
 
 static int destroy_verbs_qp(struct vbcq_qp *qp)
 {
-	pthread_mutex_lock(&qp->verbs_mutex);
-	/* rdma_destroy_qp() would do no more than this, and hide a failure. */
-	int error = qp->verbs ? vb_verb_error(ibv_destroy_qp(qp->verbs)) : 0;
+	int error = 0;
 
+	pthread_mutex_lock(&qp->verbs_mutex);
+	if (qp->verbs && qp->id)
+		rdma_destroy_qp(qp->id);
+	else if (qp->verbs)
+		error = vb_verb_error(ibv_destroy_qp(qp->verbs));
 	if (!error)
 		qp->verbs = NULL;
-	if (!error && qp->id)
-		qp->id->qp = NULL;
 	pthread_mutex_unlock(&qp->verbs_mutex);
 	return error;
 }

@@ -104,7 +104,7 @@ struct vbcq {
 
 struct vbcq_qp {
 	struct vb_queue sq, rq;
-	struct ibv_qp *verbs; /* NULL once destroyed */
+	_Atomic(struct ibv_qp *) verbs; /* NULL once destroyed */
 	bool signals_all;
 	_Atomic enum ibv_wc_status cause;
 	atomic_bool last_wqe_reached;

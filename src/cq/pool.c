@@ -53,7 +53,10 @@ static struct vbcq *grow(struct vbcq_pool *pool, uint64_t entries)
 
 	if (entries > pool->max_entries)
 		return vb_null_with(-ENOSPC);
-	attr.entries = MAX(attr.entries, (unsigned int)entries);
+	/* Each CQ has a thread, so their number should grow far more slowly than the QPs'. */
+	uint64_t doubled = (uint64_t)attr.entries << MIN(pool->count / pool->width, 31);
+
+	attr.entries = (unsigned int)MAX(MIN(doubled, pool->max_entries), entries);
 	attr.comp_vector = pool->count % pool->width;
 	struct vbcq *cq = vbcq_alloc(pool->context, &attr);
 

@@ -84,7 +84,7 @@ VB_INLINE int post_sends(struct vb_queue *queue, struct ibv_send_wr *first,
 		signaled_to = id;
 	}
 	queue->signaled_to = signaled_to;
-	int result = ibv_post_send(queue->qp->verbs, first, bad);
+	int result = ibv_post_send(vb_peek(queue->qp->verbs), first, bad);
 
 	if (vb_unlikely(forced))
 		last->send_flags &= ~(unsigned int)IBV_SEND_SIGNALED;
@@ -111,7 +111,7 @@ VB_INLINE int post_receives(struct vb_queue *queue, struct ibv_recv_wr *first,
 	}
 	if (vb_unlikely(wr || !first))
 		return -EINVAL;
-	int result = ibv_post_recv(queue->qp->verbs, first, bad);
+	int result = ibv_post_recv(vb_peek(queue->qp->verbs), first, bad);
 
 	if (vb_unlikely(result)) {
 		*bad = *bad ? *bad : first;

@@ -149,7 +149,7 @@ struct vbcq_qp *vbcq_qp_create(struct ibv_pd *pd, struct vbcq_qp_attr *attr)
 		discard(qp);
 		return vb_null_with(error);
 	}
-	qp->sq.qp_num = qp->rq.qp_num = qp->verbs->qp_num;
+	qp->sq.qp_num = qp->rq.qp_num = vbcq_qp_verbs(qp)->qp_num;
 	vb_cq_attach(&qp->sq);
 	vb_cq_attach(&qp->rq);
 	return qp;

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/param.h>
 
 #include <verbena/cq.h>
 
@@ -286,15 +287,15 @@ static void a_pool_spreads_grows_and_reuses(void **state)
 	struct vbcq_attr cq_attr = { .entries = 4 * DEPTH, .poll = VBCQ_POLL_THREAD };
 	struct vbcq_pool *pool = vbcq_pool_create(end->context, &cq_attr);
 	struct vbcq_qp_attr attr = { .pool = pool, .cap = { DEPTH, DEPTH, 1, 1, 0 } };
-	unsigned int vectors = (unsigned int)end->context->num_comp_vectors,
-		     count = 2 * vectors + 4;
+	unsigned int width = MIN(end->context->num_comp_vectors, sysconf(_SC_NPROCESSORS_ONLN));
+	unsigned int count = (2 + 4 + 8) * width;
 	struct vbcq_qp **qps = calloc(count, sizeof(struct vbcq_qp *));
 
 	for (int lap = 0; lap < 2; lap++) {
 		for (unsigned int i = 0; i < count; i++)
 			assert_non_null(qps[i] = vbcq_qp_create(end->pd, &attr));
-		assert_int_equal(count_threads(), threads + count / 2);
-		if (vectors > 1 && sysconf(_SC_NPROCESSORS_ONLN) > 1)
+		assert_int_equal(count_threads(), threads + 3 * width);
+		if (width > 1)
 			assert_ptr_not_equal(vbcq_qp_verbs(qps[0])->send_cq,
 					     vbcq_qp_verbs(qps[1])->send_cq);
 		assert_int_equal(vbcq_pool_destroy(pool), -EBUSY);
