@@ -4,6 +4,7 @@
 # make chaos [SEEDS="1 2 3"]   run the tests that use a device under each seed
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
+# make bench-siw [PAIRS=n]   as root, measure beside Linux siw in a virtual machine
 # make lint             run the linters
 # make install [PREFIX=dir]   install a tree that can be moved
 # make package          leave a .deb and a tarball in build/dist
@@ -37,7 +38,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 
-.PHONY: all demo tests test chaos peers bench interop lint install package clean
+.PHONY: all demo tests test chaos peers bench bench-siw interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -74,6 +75,11 @@ interop:
 	$(call install)
 	@$(MAKE) all
 	@tests/interop/run $(BUILD)
+
+bench-siw:
+	$(call install)
+	@$(MAKE) all
+	@bench/siw $(BUILD)
 
 lint: tests
 	$(call install,$(LINT_PACKAGES))

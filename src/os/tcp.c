@@ -4,6 +4,7 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -79,6 +80,9 @@ void vb_tcp_tune(int socket, uint8_t tos, bool within_host)
 	set(socket, IPPROTO_TCP, TCP_KEEPIDLE, IDLE_SECONDS);
 	set(socket, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_SECONDS);
 	set(socket, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
+	/* Loopback has no congestion, and an algorithm that paces would only slow it. */
+	if (within_host)
+		setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	/* An IPv6 socket may carry either version. */
 	set(socket, IPPROTO_IP, IP_TOS, tos);
 	set(socket, IPPROTO_IPV6, IPV6_TCLASS, tos);

@@ -23,7 +23,7 @@ int vb_tcp_accept(int listener, struct sockaddr_storage *local, struct sockaddr_
 /* Only starts to connect. Until that is done, sending gives -EAGAIN; if it fails, the cause. */
 int vb_tcp_connect(int socket, const struct sockaddr *address, socklen_t size);
 
-/* Sends without delay, and notices a host that has vanished. */
+/* Sends without delay, and notices a host that has vanished. Call it before connecting. */
 void vb_tcp_tune(int socket, uint8_t tos, bool within_host);
 uint32_t vb_tcp_segment_size(int socket);
 uint32_t vb_tcp_unacknowledged(int socket);

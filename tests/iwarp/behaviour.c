@@ -83,7 +83,8 @@ static void private_data_has_its_exact_length(void **state)
 
 	fill(data, sizeof(data), 1);
 
-	struct rdma_cm_id *id = call(NULL, rdma_get_src_port(listener), PARAM(.private_data = data, sizeof(data)));
+	struct rdma_cm_id *id =
+		call(NULL, rdma_get_src_port(listener), PARAM(.private_data = data, sizeof(data)));
 	struct seen request = next_request(listener);
 
 	assert_int_equal(request.event.param.conn.private_data_len, sizeof(data));

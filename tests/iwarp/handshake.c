@@ -118,8 +118,8 @@ static void initiator_gives_up_on_what_it_cannot_do(void **state)
 
 static void initiator_asks_for_peer_to_peer_mode(void **state)
 {
-	struct mock *mock =
-		mock_be_called(PARAM(.private_data = "abc", 3, .responder_resources = 2, .initiator_depth = 8));
+	struct mock *mock = mock_be_called(
+		PARAM(.private_data = "abc", 3, .responder_resources = 2, .initiator_depth = 8));
 	const uint8_t request[] = "MPA ID Req Frame\x10\x02\x00\x07\x80\x02\xc0\x08"
 				  "abc";
 
@@ -127,8 +127,8 @@ static void initiator_asks_for_peer_to_peer_mode(void **state)
 	/* The server may turn the CRC on, and send right behind its reply. */
 	post_recv(mock->end, .length = 8);
 	mock->crc = true;
-	mock->size = vb_mpa_start_put(mock->output, START(.kind = VB_MPA_REPLY, .crc = true, .ird = 3, 5,
-							  (const uint8_t *)"de", 2));
+	mock->size = vb_mpa_start_put(mock->output, START(.kind = VB_MPA_REPLY, .crc = true,
+							  .ird = 3, 5, (const uint8_t *)"de", 2));
 	mock_add(mock, SEGMENT(VB_RDMAP_SEND, .size = 8));
 	mock_flush(mock);
 

@@ -28,8 +28,8 @@ bool iw_pace_transmit(struct iw_conn *conn)
 	uint64_t start = vb_now();
 
 	if (pace->deferred)
-		vb_bet_settle(&pace->more_comes,
-			      pace->deferred > 1 && start - pace->deferred_at < LONGEST_WAIT);
+		vb_bet_settle(&pace->more_comes, (pace->deferred > 1 || !pace->weight) &&
+							 start - pace->deferred_at < LONGEST_WAIT);
 	pace->deferred = 0;
 	if (!iw_transmit(conn))
 		return false;
@@ -100,13 +100,16 @@ void iw_pace_posted(struct vb_qp *qp)
 	last_to_post = conn;
 	if (vb_unlikely(conn->tx.held))
 		iw_handshake_holds_work(conn);
-	if (conn->tx.blocked || conn->tx.held)
+	if (conn->tx.held)
 		return;
-	if (pace->deferred || (newest->length < IW_BATCH && begins_batch(conn))) {
-		pace->deferred++;
+	if (pace->deferred || conn->tx.blocked || begins_batch(conn)) {
+		pace->deferred += !conn->tx.blocked;
 		pace->weight += newest->length + REQUEST_WEIGHT;
-		if (pace->weight >= IW_BATCH)
-			iw_pace_transmit(conn);
+		if (pace->weight < IW_BATCH)
+			return;
+		/* A program that posts this much is as good as polling, and needs no engine. */
+		pace->weight = 0;
+		vb_program_polls();
 		return;
 	}
 	iw_pace_transmit(conn);
