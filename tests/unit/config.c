@@ -124,6 +124,15 @@ static void reasons_hold_no_control_characters(void **state)
 	assert_refused("VERBENA_DEVICE", "a\033[2J\nb\xc2\x9b", "'a?[2J?b?\?'");
 }
 
+static void mpa_takes_a_list_of_words(void **state)
+{
+	assert_true(load("VERBENA_MPA", " No-P2P , CRC\r\n"));
+	assert_true(config.client_sends_first && config.crc == VB_CRC_ALWAYS);
+	assert_true(load("VERBENA_MPA", "crc,no-crc"));
+	assert_true(!config.client_sends_first && config.crc == VB_CRC_IF_ASKED);
+	assert_refused("VERBENA_MPA", "markers", "'markers'; the choices are: crc, no-crc, no-p2p");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -134,6 +143,7 @@ int main(void)
 		cmocka_unit_test(ids_are_decimal_or_hexadecimal),
 		cmocka_unit_test(a_fabric_is_a_name_or_an_absolute_path),
 		cmocka_unit_test(switches_take_the_usual_words),
+		cmocka_unit_test(mpa_takes_a_list_of_words),
 		cmocka_unit_test(reasons_hold_no_control_characters),
 	};
 

@@ -46,14 +46,11 @@ void iw_conn_attach(struct iw_conn *conn, struct vb_qp *qp)
 	iw_qp_of(qp)->conn = conn;
 }
 
-static struct vb_qp *detach(struct iw_conn *conn)
+static void detach(struct iw_conn *conn)
 {
-	struct vb_qp *qp = conn->qp;
-
-	if (qp)
-		iw_qp_of(qp)->conn = NULL;
+	if (conn->qp)
+		iw_qp_of(conn->qp)->conn = NULL;
 	conn->qp = NULL;
-	return qp;
 }
 
 static void close_socket(struct iw_conn *conn)
@@ -98,21 +95,27 @@ static void linger(struct vb_timer *timer)
 		iw_conn_close(conn);
 }
 
-void iw_conn_end(struct iw_conn *conn, int status)
+static void wind_down(struct iw_conn *conn)
 {
-	if (conn->phase >= IW_ENDED)
-		return;
-	struct vb_qp *qp = detach(conn);
-
+	detach(conn);
 	if (conn->phase < IW_STREAMING) {
 		close_socket(conn);
-	} else {
+	} else if (conn->phase < IW_ENDED) {
 		conn->phase = IW_ENDED;
 		conn->rounds = 0;
 		vb_timer_start(&conn->timer, CLOSE_PATIENCE, linger);
 		conn->tx.stopped = true;
 		iw_transmit(conn);
 	}
+}
+
+void iw_conn_end(struct iw_conn *conn, int status)
+{
+	struct vb_qp *qp = conn->qp;
+
+	if (conn->phase >= IW_ENDED)
+		return;
+	wind_down(conn);
 	if (qp && qp->state != IBV_QPS_ERR && qp->state != IBV_QPS_RESET)
 		vb_qp_move(qp, IBV_QPS_ERR);
 	if (!conn->id)
@@ -252,8 +255,10 @@ void iw_conns_finish(void)
 	uint64_t least = UINT64_MAX, deadline = VB_NEVER;
 
 	vb_progress(VB_PASS_THOROUGH);
+	/* With no flush and no event: the threads of a program that is exiting would act on them.
+	 */
 	vb_list_each(conn, &conns, struct iw_conn, node)
-		iw_conn_end(conn, 0);
+		wind_down(conn);
 	for (uint64_t left; (left = drain_all()) && vb_now() < deadline; vb_thread_nap(EXIT_NAP)) {
 		if (left < least)
 			deadline = vb_now() + EXIT_PATIENCE;

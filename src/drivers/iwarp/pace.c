@@ -22,15 +22,17 @@ bool iw_pace_transmit(struct iw_conn *conn)
 {
 	struct iw_pace *pace = &conn->pace;
 	const struct vb_qp *qp = conn->qp;
+	unsigned int deferred = pace->deferred;
 
+	pace->deferred = 0;
 	if (!qp || qp->sent == qp->sq.posted)
 		return iw_transmit(conn);
 	uint64_t start = vb_now();
 
-	if (pace->deferred)
-		vb_bet_settle(&pace->more_comes, (pace->deferred > 1 || !pace->weight) &&
+	/* Waiting has paid if it saved a call, or if the batch filled. */
+	if (deferred)
+		vb_bet_settle(&pace->more_comes, (deferred > 1 || !pace->weight) &&
 							 start - pace->deferred_at < LONGEST_WAIT);
-	pace->deferred = 0;
 	if (!iw_transmit(conn))
 		return false;
 	uint64_t end = vb_now();
@@ -94,6 +96,10 @@ void iw_pace_posted(struct vb_qp *qp)
 {
 	const struct vb_send *newest = vb_send_at(qp, qp->sq.posted - 1);
 	struct iw_conn *conn = iw_qp_of(qp)->conn;
+
+	/* Only while the process exits. */
+	if (vb_unlikely(!conn))
+		return;
 	struct iw_pace *pace = &conn->pace;
 	bool alone = last_to_post == conn;
 
