@@ -233,6 +233,11 @@ void vb_traffic_defer(struct vb_traffic *traffic)
 	rouse_engine();
 }
 
+bool vb_traffic_is_polled(void)
+{
+	return sockets.attention == VB_POLLED;
+}
+
 void vb_traffic_forget(void)
 {
 	sockets = (typeof(sockets)){ 0 };

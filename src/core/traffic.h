@@ -41,5 +41,7 @@ void vb_traffic_close(struct vb_traffic *traffic);
  * program has just stopped polling, that pass is up to two ticks away.
  */
 void vb_traffic_defer(struct vb_traffic *traffic);
+/* Whether the program is polling, so that the engine will not spin on what is deferred. */
+bool vb_traffic_is_polled(void);
 
 void vb_traffic_forget(void);

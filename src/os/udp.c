@@ -16,11 +16,35 @@
 #define LONGEST_WAIT (2 * VB_MILLISECOND)
 
 /* The two families name the same things differently. */
-static const struct family {
-	int level, hop_limit, traffic_class, show_hop_limit, show_traffic_class, mtu, discovery;
-} ipv4 = { IPPROTO_IP, IP_TTL, IP_TOS, IP_RECVTTL, IP_RECVTOS, IP_MTU, IP_MTU_DISCOVER },
-  ipv6 = { IPPROTO_IPV6,    IPV6_HOPLIMIT, IPV6_TCLASS,	     IPV6_RECVHOPLIMIT,
-	   IPV6_RECVTCLASS, IPV6_MTU,	   IPV6_MTU_DISCOVER };
+struct family {
+	int level, mtu, discovery;
+	int hop_limit, show_hop_limit, unicast_hop_limit, multicast_hop_limit;
+	int traffic_class, show_traffic_class;
+};
+
+static const struct family ipv4 = {
+	.level = IPPROTO_IP,
+	.mtu = IP_MTU,
+	.discovery = IP_MTU_DISCOVER,
+	.hop_limit = IP_TTL,
+	.show_hop_limit = IP_RECVTTL,
+	.unicast_hop_limit = IP_TTL,
+	.multicast_hop_limit = IP_MULTICAST_TTL,
+	.traffic_class = IP_TOS,
+	.show_traffic_class = IP_RECVTOS,
+};
+
+static const struct family ipv6 = {
+	.level = IPPROTO_IPV6,
+	.mtu = IPV6_MTU,
+	.discovery = IPV6_MTU_DISCOVER,
+	.hop_limit = IPV6_HOPLIMIT,
+	.show_hop_limit = IPV6_RECVHOPLIMIT,
+	.unicast_hop_limit = IPV6_UNICAST_HOPS,
+	.multicast_hop_limit = IPV6_MULTICAST_HOPS,
+	.traffic_class = IPV6_TCLASS,
+	.show_traffic_class = IPV6_RECVTCLASS,
+};
 
 _Static_assert(IP_PMTUDISC_DO == IPV6_PMTUDISC_DO, "one value serves both families");
 
@@ -28,9 +52,9 @@ struct control {
 	_Alignas(struct cmsghdr) char space[3 * CMSG_SPACE(sizeof(int))];
 };
 
-static const struct family *family_of(const struct sockaddr *address)
+static const struct family *family_of(sa_family_t domain)
 {
-	return address->sa_family == AF_INET ? &ipv4 : &ipv6;
+	return domain == AF_INET ? &ipv4 : &ipv6;
 }
 
 static int set(int fd, int level, int name, int value)
@@ -59,7 +83,6 @@ static int close_with(int fd, int result)
 
 int vb_udp_open_receiver(const struct sockaddr *address, socklen_t size)
 {
-	const struct family *family = family_of(address);
 	int fd = open_for(address);
 
 	if (fd < 0)
@@ -67,8 +90,7 @@ int vb_udp_open_receiver(const struct sockaddr *address, socklen_t size)
 	/* Cards and rxe send no UDP checksum, which IPv6 otherwise demands. */
 	if (set(fd, SOL_SOCKET, SO_REUSEPORT, 1) || set(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_WANTED) ||
 	    set(fd, SOL_UDP, UDP_GRO, 1) || set(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1) ||
-	    set(fd, family->level, family->show_hop_limit, 1) ||
-	    set(fd, family->level, family->show_traffic_class, 1) || bind(fd, address, size))
+	    bind(fd, address, size))
 		return close_with(fd, -errno);
 	return fd;
 }
@@ -78,10 +100,18 @@ int vb_udp_join(int receiver, const struct sockaddr *group, socklen_t size, unsi
 	struct group_req request = { .gr_interface = interface };
 
 	memcpy(&request.gr_group, group, size);
-	if (setsockopt(receiver, family_of(group)->level, MCAST_JOIN_GROUP, &request,
+	if (setsockopt(receiver, family_of(group->sa_family)->level, MCAST_JOIN_GROUP, &request,
 		       sizeof(request)))
 		return -errno;
 	return 0;
+}
+
+void vb_udp_show_marks(int receiver, sa_family_t domain)
+{
+	const struct family *family = family_of(domain);
+
+	set(receiver, family->level, family->show_hop_limit, 1);
+	set(receiver, family->level, family->show_traffic_class, 1);
 }
 
 int vb_udp_steer(int receiver, struct sock_filter *program, size_t length)
@@ -101,7 +131,7 @@ uint32_t vb_udp_capacity(int receiver)
 
 static void read_control(struct msghdr *message, struct vb_udp_run *run, struct vb_udp_marks *marks)
 {
-	const struct family *family = family_of(message->msg_name);
+	const struct family *family = family_of(((struct sockaddr *)message->msg_name)->sa_family);
 
 	for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item;
 	     item = CMSG_NXTHDR(message, item)) {
@@ -155,7 +185,7 @@ int vb_udp_receive(int receiver, struct vb_udp_run *run, struct sockaddr_in6 *fr
 /* Connecting it, or allowing fragments, would make the ids unpredictable. */
 int vb_udp_open_sender(const struct sockaddr *address, socklen_t size)
 {
-	const struct family *family = family_of(address);
+	const struct family *family = family_of(address->sa_family);
 	int fd = open_for(address);
 
 	if (fd < 0)
@@ -167,16 +197,15 @@ int vb_udp_open_sender(const struct sockaddr *address, socklen_t size)
 	return fd;
 }
 
-static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+/* Cheaper than saying so with each datagram. */
+void vb_udp_mark(int sender, sa_family_t domain, struct vb_udp_marks marks)
 {
-	struct cmsghdr *item = (void *)((char *)message->msg_control + message->msg_controllen);
+	const struct family *family = family_of(domain);
+	int hop_limit = marks.hop_limit ? marks.hop_limit : -1;
 
-	memset(item, 0, CMSG_SPACE(size));
-	item->cmsg_len = CMSG_LEN(size);
-	item->cmsg_level = level;
-	item->cmsg_type = type;
-	memcpy(CMSG_DATA(item), value, size);
-	message->msg_controllen += CMSG_SPACE(size);
+	set(sender, family->level, family->unicast_hop_limit, hop_limit);
+	set(sender, family->level, family->multicast_hop_limit, hop_limit);
+	set(sender, family->level, family->traffic_class, marks.traffic_class);
 }
 
 static bool becomes_writable(int fd)
@@ -187,28 +216,25 @@ static bool becomes_writable(int fd)
 	return call(SYS_ppoll, (long)&state, 1, (long)&timeout) == 1;
 }
 
-int vb_udp_send(int sender, const struct sockaddr *to, socklen_t size, struct vb_udp_marks marks,
-		const struct vb_udp_run *run)
+int vb_udp_send(int sender, const struct sockaddr *to, socklen_t size, const struct vb_udp_run *run)
 {
-	const struct family *family = family_of(to);
-	int hop_limit = marks.hop_limit, traffic_class = marks.traffic_class;
-	struct control control;
 	struct iovec body = { run->bytes, run->size };
+	struct control control = { 0 };
 	struct msghdr message = { .msg_name = (void *)(uintptr_t)to,
 				  .msg_namelen = size,
 				  .msg_iov = &body,
-				  .msg_iovlen = 1,
-				  .msg_control = &control };
+				  .msg_iovlen = 1 };
 
-	if (hop_limit)
-		add_control(&message, family->level, family->hop_limit, &hop_limit, sizeof(int));
-	if (traffic_class)
-		add_control(&message, family->level, family->traffic_class, &traffic_class,
-			    sizeof(int));
-	if (run->size > run->datagram_size)
-		add_control(&message, SOL_UDP, UDP_SEGMENT, &run->datagram_size,
-			    sizeof(run->datagram_size));
+	if (run->size > run->datagram_size) {
+		message.msg_control = &control;
+		message.msg_controllen = CMSG_SPACE(sizeof(run->datagram_size));
+		struct cmsghdr *item = CMSG_FIRSTHDR(&message);
 
+		item->cmsg_len = CMSG_LEN(sizeof(run->datagram_size));
+		item->cmsg_level = SOL_UDP;
+		item->cmsg_type = UDP_SEGMENT;
+		memcpy(CMSG_DATA(item), &run->datagram_size, sizeof(run->datagram_size));
+	}
 	long sent = call(SYS_sendmsg, sender, (long)&message, 0);
 
 	if (sent == -EAGAIN && becomes_writable(sender))
@@ -218,7 +244,7 @@ int vb_udp_send(int sender, const struct sockaddr *to, socklen_t size, struct vb
 
 int vb_udp_route_mtu(const struct sockaddr *from, const struct sockaddr *to, socklen_t size)
 {
-	const struct family *family = family_of(to);
+	const struct family *family = family_of(to->sa_family);
 	int fd = open_for(to);
 
 	if (fd < 0)

@@ -30,6 +30,8 @@ struct vb_udp_marks {
 int vb_udp_open_receiver(const struct sockaddr *address, socklen_t size);
 /* Has a receiver whose address is a multicast group's hear it on this interface. */
 int vb_udp_join(int receiver, const struct sockaddr *group, socklen_t size, unsigned int interface);
+/* Until this is called, the marks of what it receives read as zeros. */
+void vb_udp_show_marks(int receiver, sa_family_t domain);
 /* For the whole group. The program sees a datagram's payload, and returns an index. */
 int vb_udp_steer(int receiver, struct sock_filter *program, size_t length);
 /* How much of the kernel's memory the datagrams that wait can be sure of. */
@@ -40,8 +42,9 @@ int vb_udp_receive(int receiver, struct vb_udp_run *run, struct sockaddr_in6 *fr
 
 /* Its datagrams are never fragmented, and over IPv4 the k-th of each run has the id k. */
 int vb_udp_open_sender(const struct sockaddr *address, socklen_t size);
+void vb_udp_mark(int sender, sa_family_t domain, struct vb_udp_marks marks);
 /* Waits a moment for a busy interface. */
-int vb_udp_send(int sender, const struct sockaddr *to, socklen_t size, struct vb_udp_marks marks,
+int vb_udp_send(int sender, const struct sockaddr *to, socklen_t size,
 		const struct vb_udp_run *run);
 
 /* The largest IP packet that the route carries. Sends nothing. */

@@ -13,6 +13,7 @@
 #define IPV4_START 0x45 /* the version, and a header of five words */
 #define IPV4_ID_AT 4
 #define DONT_FRAGMENT 0x4000
+#define SHORT_PACKET 256 /* cheaper to copy than to take in a second piece */
 #define FLOW_BITS 20
 #define FLOW_MASK ((1U << FLOW_BITS) - 1)
 
@@ -112,7 +113,7 @@ bool vb_grh_parse(const uint8_t grh[VB_GRH_SIZE], struct vb_route *route)
 /* Ones stand for InfiniBand's local header, and for each field that a router may change. */
 static uint32_t icrc(const struct vb_route *route, uint16_t id, const uint8_t *packet, size_t size)
 {
-	uint8_t headers[LRH_SIZE + IPV6_SIZE + UDP_SIZE + VB_BTH_SIZE];
+	uint8_t headers[LRH_SIZE + IPV6_SIZE + UDP_SIZE + SHORT_PACKET];
 	uint8_t *ip = headers + LRH_SIZE, *udp;
 
 	memset(headers, 0xff, LRH_SIZE);
@@ -132,11 +133,15 @@ static uint32_t icrc(const struct vb_route *route, uint16_t id, const uint8_t *p
 	vb_put_be16(udp + 6, 0xffff);
 
 	uint8_t *bth = udp + UDP_SIZE;
+	size_t covered = size - VB_ICRC_SIZE;
+	size_t copied = covered <= SHORT_PACKET ? covered : VB_BTH_SIZE;
 
-	memcpy(bth, packet, VB_BTH_SIZE);
+	memcpy(bth, packet, copied);
 	bth[4] = 0xff;
-	return vb_crc32(vb_crc32(0, headers, (size_t)(bth - headers) + VB_BTH_SIZE),
-			packet + VB_BTH_SIZE, size - VB_BTH_SIZE - VB_ICRC_SIZE);
+
+	uint32_t crc = vb_crc32(0, headers, (size_t)(bth - headers) + copied);
+
+	return copied == covered ? crc : vb_crc32(crc, packet + copied, covered - copied);
 }
 
 void vb_icrc_seal(const struct vb_route *route, uint16_t ip_id, uint8_t *packet, size_t size)

@@ -116,7 +116,7 @@ void ibta_ack_send_or_hold(struct ibta_qp *qp, enum vb_pass pass)
 
 	if (!talk->holding || talk->passes++ == MOST_PASSES_HELD)
 		ibta_ack_send(qp);
-	else if (pass == VB_PASS_PATIENT)
+	else if (pass == VB_PASS_PATIENT || vb_traffic_is_polled())
 		ibta_qp_later(qp);
 	else if (!vb_timer_running(&talk->timer))
 		vb_timer_start(&talk->timer, LONGEST_HOLD, stop_holding);

@@ -49,6 +49,8 @@ struct ibta_link {
 
 	/* The rest are optional. This one may correct the defaults in `reach`. */
 	int (*measure)(void *channel, const union ibv_gid *remote, struct ibta_reach *reach);
+	/* From now on a received route needs its traffic class and hop limit, for the GRH. */
+	void (*expect_datagrams)(void *channel);
 	/* For a link that processes share: returns a block that no other has, until `leave`. */
 	int (*join)(char *why);
 	void (*leave)(void);

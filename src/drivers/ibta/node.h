@@ -92,7 +92,7 @@ int ibta_path_measure(const struct ibta_path *path, struct ibta_reach *reach);
 /* The largest that fits in a packet of this size; zero if none does. */
 enum ibv_mtu ibta_mtu_within(uint32_t largest_packet);
 /* Opens as many of the device's addresses as it can, and fails only for the first. */
-int ibta_channels_open(const struct vb_device *device);
+int ibta_channels_expect_datagrams(const struct vb_device *device);
 struct ibta_channel *ibta_channel_find(const struct ibta_node *node, const union ibv_gid *local);
 void ibta_channel_close(struct ibta_channel *channel);
 void ibta_channels_close(struct ibta_node *node);

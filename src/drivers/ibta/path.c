@@ -54,8 +54,9 @@ int ibta_link_uses(const struct vb_device *device, const union ibv_gid *local, v
 	return error;
 }
 
-int ibta_channels_open(const struct vb_device *device)
+int ibta_channels_expect_datagrams(const struct vb_device *device)
 {
+	const struct ibta_node *node = ibta_node_of(device->driver);
 	struct ibv_gid_entry entry;
 
 	for (int index = 0; index < device->port.gid_tbl_len; index++) {
@@ -65,6 +66,9 @@ int ibta_channels_open(const struct vb_device *device)
 
 		if (error && !index)
 			return error;
+		if (!error && node->driver->link.expect_datagrams)
+			node->driver->link.expect_datagrams(
+				ibta_channel_find(node, &entry.gid)->state);
 	}
 	return 0;
 }

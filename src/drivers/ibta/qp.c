@@ -121,7 +121,7 @@ int ibta_qp_prepare(struct vb_qp *core, const struct ibv_qp_attr *attr, int mask
 		return connect_to(qp, &attr->ah_attr, peer->dest_qp_num, peer->path_mtu);
 	/* A datagram may come to any of the port's addresses. */
 	if (ibta_service(qp) == VB_IB_UD && (mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RTR)
-		return ibta_channels_open(core->device);
+		return ibta_channels_expect_datagrams(core->device);
 	return 0;
 }
 

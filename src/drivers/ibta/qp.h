@@ -13,13 +13,14 @@
 /* PSNs run freely here, and lose their top byte on the wire. */
 struct ibta_requester {
 	/* oldest <= acked <= psn <= top */
-	uint32_t oldest; /* of the first packet of the request at sq.done */
-	uint32_t acked;	 /* the first that is not */
-	uint32_t psn;	 /* the next to send */
-	uint32_t top;	 /* the first that was never sent */
-	uint32_t index;	 /* packets already sent of the request at `sent` */
-	uint32_t window; /* in packets; it shrinks after a loss */
-	uint32_t charge; /* against the peer's window */
+	uint32_t oldest;  /* of the first packet of the request at sq.done */
+	uint32_t acked;	  /* the first that is not */
+	uint32_t psn;	  /* the next to send */
+	uint32_t top;	  /* the first that was never sent */
+	uint32_t index;	  /* packets already sent of the request at `sent` */
+	uint32_t window;  /* in packets; it shrinks after a loss */
+	uint32_t charge;  /* against the peer's window */
+	uint32_t unasked; /* the cost of what was sent since the last request for an ack */
 
 	/* The latest Read and atomic requests, of which a long Read makes several. */
 	uint64_t fetches;

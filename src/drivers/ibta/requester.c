@@ -1,8 +1,7 @@
 /* Cuts requests into packets, and sends them as the windows allow. */
 #include "drivers/ibta/qp.h"
 
-/* About the cost of a full batch. Waiting for that much room keeps batches full. */
-#define FULL_BATCH_COST (192U << 10)
+#define FULL_BATCH_COST (15 * ibta_cost(4096))
 
 enum burst_end {
 	NOTHING_TO_SEND, /* until the program posts, or the peer answers */
@@ -145,14 +144,29 @@ VB_INLINE bool own_window_admits(const struct ibta_qp *qp, const struct vb_send 
 	return !in_flight || (!tx->probing && in_flight + step->psns <= tx->window);
 }
 
-static bool peer_admits(const struct ibta_peer *peer, uint32_t cost, bool starting)
+static bool peer_admits(const struct ibta_peer *peer, uint32_t cost)
 {
-	uint32_t room = starting ? MAX(cost, MIN(peer->window / 3, FULL_BATCH_COST)) : cost;
-
-	return !peer->charged || peer->charged + room <= peer->window;
+	return !peer->charged || peer->charged + cost <= peer->window;
 }
 
-/* Sends up to a batch, whose last packet asks for an ack. */
+/*
+ * Each batch and each ack costs both sides a system call. So a stream waits until a third of the
+ * window is free, sends that in full batches, and asks for one ack.
+ */
+static uint32_t room_to_start(const struct ibta_qp *qp)
+{
+	return MIN(qp->peer->window / 3, qp->tx.unasked ? FULL_BATCH_COST : UINT32_MAX);
+}
+
+static bool ack_can_wait(const struct ibta_qp *qp)
+{
+	const struct ibta_peer *peer = qp->peer;
+
+	return qp->tx.heard && qp->tx.unasked < peer->window / 3 &&
+	       peer->waiting.next == peer->waiting.prev && peer_admits(peer, room_to_start(qp));
+}
+
+/* Sends up to a batch. Its last packet asks for an ack, unless another batch is sure to follow. */
 static enum burst_end burst(struct ibta_qp *qp)
 {
 	struct ibta_requester *tx = &qp->tx;
@@ -168,7 +182,8 @@ static enum burst_end burst(struct ibta_qp *qp)
 
 		if (!own_window_admits(qp, send, &step))
 			break;
-		if (!tx->probing && !peer_admits(qp->peer, cost, !latest))
+		if (!tx->probing &&
+		    !peer_admits(qp->peer, latest ? cost : MAX(cost, room_to_start(qp))))
 			end = PEER_FULL;
 		else if (latest && !ibta_batch_fits(&qp->node->batch, &step.packet))
 			end = BATCH_FULL;
@@ -179,12 +194,16 @@ static enum burst_end burst(struct ibta_qp *qp)
 		if (ibta_needs_answer(send))
 			tx->fetch_ends[tx->fetches++ % IBTA_MOST_FETCHES] = tx->psn;
 		tx->charge += cost;
+		tx->unasked += cost;
 		qp->peer->charged += cost;
 	}
 	/* A fault that stopped the queue pair has sent the batch. */
 	if (!latest || qp->core.state == IBV_QPS_ERR)
 		return end;
-	vb_ib_request_ack(latest);
+	if (end != BATCH_FULL || !ack_can_wait(qp)) {
+		vb_ib_request_ack(latest);
+		tx->unasked = 0;
+	}
 	if (vb_before(tx->top, tx->psn))
 		tx->top = tx->psn;
 	ibta_retry_watch(qp);

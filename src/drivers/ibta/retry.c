@@ -12,6 +12,8 @@
  */
 #define FIRST_PROBE (2500 * VB_MICROSECOND)
 #define FIRST_PROBE_AFTER_LOSS (250 * VB_MICROSECOND)
+/* While all goes well we look less often, since each look takes the core from the program. */
+#define CALM_PROBE (16 * VB_MILLISECOND)
 #define LONGEST_PROBE VB_SECOND
 /* After this, other queue pairs get the silent one's share of the peer's window. */
 #define LONGEST_STALL (16 * VB_MILLISECOND)
@@ -49,12 +51,16 @@ static void wait_for_progress(struct ibta_qp *qp, uint64_t interval)
 	vb_timer_start(&tx->timer, tx->interval, check_progress);
 }
 
+static uint64_t first_probe(const struct ibta_requester *tx)
+{
+	return (tx->window < IBTA_FEW_PACKETS ? FIRST_PROBE_AFTER_LOSS : FIRST_PROBE) +
+	       2 * tx->round_trip;
+}
+
 static void wait_afresh(struct ibta_qp *qp)
 {
 	qp->tx.silence = 0;
-	wait_for_progress(
-		qp, (qp->tx.window < IBTA_FEW_PACKETS ? FIRST_PROBE_AFTER_LOSS : FIRST_PROBE) +
-			    2 * qp->tx.round_trip);
+	wait_for_progress(qp, first_probe(&qp->tx));
 }
 
 /* The timer runs on while acks come, since restarting it for each would cost more than they do. */
@@ -159,10 +165,14 @@ static void check_progress(struct vb_timer *timer)
 		vb_progress(VB_PASS_THOROUGH);
 	if (tx->acked == tx->top || vb_timer_running(timer))
 		return;
-	if (tx->progressed)
-		wait_afresh(qp);
-	else
+	if (!tx->progressed) {
 		bear_silence(qp);
+	} else if (tx->window < IBTA_FEW_PACKETS) {
+		wait_afresh(qp);
+	} else {
+		tx->silence = 0;
+		wait_for_progress(qp, MAX(MIN(2 * tx->interval, CALM_PROBE), first_probe(tx)));
+	}
 	ibta_finish(qp->node, VB_PASS_THOROUGH);
 }
 

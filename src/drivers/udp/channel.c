@@ -13,7 +13,7 @@
 #define FIRST_SOURCE_PORT 0xc000U
 #define SOURCE_PORTS 0x4000U
 /* More would only push the packets out of the cache before they are read. */
-#define LARGEST_WINDOW (1200U << 10)
+#define LARGEST_WINDOW (2000U << 10)
 
 static int open_sender(struct udp_channel *channel)
 {
@@ -55,6 +55,7 @@ static int open_multicast(struct udp_channel *channel, const struct vb_device *d
 	channel->receiver = vb_udp_open_receiver(&group.any, vb_address_size(&group));
 	if (channel->receiver < 0)
 		return channel->receiver;
+	vb_udp_show_marks(channel->receiver, group.any.sa_family);
 	for (uint32_t index = 0; index < UDP_GIDS; index++) {
 		const struct vb_host_address *own = udp_gid_at(device, index);
 
@@ -108,6 +109,13 @@ void udp_channel_close(void *state)
 	free(channel);
 }
 
+void udp_expect_datagrams(void *state)
+{
+	const struct udp_channel *channel = state;
+
+	vb_udp_show_marks(channel->receiver, vb_gid_is_ipv4(&channel->local) ? AF_INET : AF_INET6);
+}
+
 int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *reach)
 {
 	const struct udp_channel *channel = state;
@@ -152,6 +160,9 @@ void udp_send(void *state, const struct vb_route *route, const struct ibta_frame
 	struct vb_route sealed = *route;
 
 	sealed.source_port = channel->source_port;
+	if (vb_unlikely(memcmp(&marks, &channel->marks, sizeof(marks)) != 0))
+		vb_udp_mark(channel->sender, to.any.sa_family, marks);
+	channel->marks = marks;
 	while (count) {
 		size_t length = channel->sends_singly ? 1 : run_length(frames, count);
 		struct vb_udp_run run = { frames->bytes, 0, (uint16_t)frames->size };
@@ -160,8 +171,7 @@ void udp_send(void *state, const struct vb_route *route, const struct ibta_frame
 			vb_icrc_seal(&sealed, (uint16_t)id, frames[id].bytes, frames[id].size);
 			run.size += frames[id].size;
 		}
-		int error =
-			vb_udp_send(channel->sender, &to.any, vb_address_size(&to), marks, &run);
+		int error = vb_udp_send(channel->sender, &to.any, vb_address_size(&to), &run);
 
 		/* Before Linux 6.11, a run needs an interface that computes checksums. */
 		if (error == -EIO && length > 1) {

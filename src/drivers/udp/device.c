@@ -65,6 +65,7 @@ const struct ibta_driver vb_udp_driver = {
 		.send = udp_send,
 		.receive = udp_receive,
 		.measure = udp_measure,
+		.expect_datagrams = udp_expect_datagrams,
 		.join = udp_join,
 		.leave = udp_leave,
 		.watch = udp_watch,

@@ -33,8 +33,9 @@ struct udp_channel {
 	unsigned int interface;
 	int receiver, sender;
 	uint16_t source_port;
-	bool multicast;	   /* it only receives, and is in no group of sockets */
-	bool sends_singly; /* the interface cannot take runs */
+	bool multicast;		   /* it only receives, and is in no group of sockets */
+	struct vb_udp_marks marks; /* the sender's */
+	bool sends_singly;	   /* the interface cannot take runs */
 	struct vb_icrc_memo memo;
 
 	uint32_t index; /* of `receiver` in its group, as published under `name` */
@@ -86,6 +87,7 @@ void udp_channel_close(void *state);
 void udp_send(void *state, const struct vb_route *route, const struct ibta_frame *frames,
 	      size_t count);
 int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IBTA_BATCH_PACKETS]);
+void udp_expect_datagrams(void *state);
 int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *reach);
 
 /* group.c */
