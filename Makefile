@@ -2,6 +2,7 @@
 # make demo             run perftest on Verbena and print a short table
 # make test [ONLY=re]   run the tests, or those whose names match; `make tests` only builds them
 # make chaos [SEEDS="1 2 3"]   run the tests that use a device under each seed
+# make lossy            run the conformance tests on roce while packets are lost and reordered
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make bench-siw [PAIRS=n]   as root, measure beside Linux siw in a virtual machine
@@ -26,8 +27,8 @@ MAKEFLAGS += --no-print-directory
 BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev \
 	libdw-dev libjansson-dev
 TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest \
-	pkg-config spin valgrind
-MIDDLEWARE_PACKAGES := iproute2 qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
+	pkg-config spin valgrind iproute2
+MIDDLEWARE_PACKAGES := qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
 	libopenmpi-dev
 PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
@@ -37,8 +38,9 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	-DCMAKE_TARGET_MESSAGES=OFF -DSANITIZE=$(SANITIZE) -DWERROR=$(WERROR) -DPEERS="$$PEERS" $(1) \
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
+ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120
 
-.PHONY: all demo tests test chaos peers bench bench-siw interop lint install package clean
+.PHONY: all demo tests test lossy chaos peers bench bench-siw interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -56,7 +58,10 @@ tests:
 	$(compile)
 
 test: tests
-	@ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -R "$${ONLY:-.}"
+	@$(ctest) -LE slow -R "$${ONLY:-.}"
+
+lossy: tests
+	@$(ctest) -R '^roce\.lossy\.'
 
 chaos: tests
 	@for seed in $(SEEDS); do \
@@ -67,7 +72,7 @@ peers:
 	@tools/install-peers "$$PEERS"
 
 bench: peers
-	$(call install,perftest ibverbs-utils ucx-utils)
+	$(call install,perftest ibverbs-utils ucx-utils iproute2)
 	@$(MAKE) all
 	@bench/run $(BUILD)
 

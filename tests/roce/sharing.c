@@ -1,0 +1,185 @@
+/* One user's processes share port 4791, whichever of them are stopped or killed. */
+#include <arpa/inet.h>
+#include <netinet/udp.h>
+
+#include "harness/cm.h"
+#include "mock.h"
+
+#define MEMBERS 12
+
+static struct end *join(void)
+{
+	return peer_start(DEFAULTS, stay_passive);
+}
+
+static void join_all(struct end *ends[MEMBERS])
+{
+	for (int i = 0; i < MEMBERS; i++) {
+		ends[i] = join();
+		write_and_read_back(ends[i]);
+		for (int j = 0; j < i; j++)
+			assert_int_not_equal(ends[i]->remote.qpn, ends[j]->remote.qpn);
+	}
+}
+
+static void members_die_in_any_order(void **state)
+{
+	struct end *ends[MEMBERS];
+
+	join_all(ends);
+	srand48(3);
+	for (int round = 0; round < 20; round++) {
+		struct end **victim = &ends[lrand48() % MEMBERS];
+
+		peer_kill((*victim)->peer);
+		for (int i = 0; i < MEMBERS; i++)
+			if (&ends[i] != victim)
+				write_and_read_back(ends[i]);
+		*victim = join();
+	}
+}
+
+/* The youngest moves each time, and has nobody awake to pass it its packets. */
+static void the_stopped_die_around_one_that_runs(void **state)
+{
+	struct end *ends[MEMBERS];
+
+	join_all(ends);
+	for (int i = 0; i < MEMBERS - 1; i++)
+		peer_stop(ends[i]->peer);
+	for (int i = 0; i < MEMBERS - 1; i++) {
+		peer_kill(ends[i * 5 % (MEMBERS - 1)]->peer);
+		write_and_read_back(ends[MEMBERS - 1]);
+	}
+}
+
+static void one_that_moved_while_stopped_carries_on(void **state)
+{
+	struct end *first = join(), *second = join();
+
+	peer_stop(second->peer);
+	peer_kill(first->peer);
+
+	struct end *newcomer = join();
+
+	write_and_read_back(newcomer);
+	peer_stop(newcomer->peer);
+	peer_continue(second->peer);
+	write_and_read_back(second);
+}
+
+static void talk_to_itself(struct peer *parent, const void *arg)
+{
+	struct ids ids = ids_connected();
+
+	send_between(ids.a->qp, ids.b->qp);
+	meet(parent);
+}
+
+static void stay_in_the_group(struct peer *parent, const void *arg)
+{
+	in_port_t port = rdma_get_src_port(new_listener());
+
+	tell(parent, &port, sizeof(port));
+	meet(parent);
+}
+
+static void a_newcomer_needs_nobody_awake(void **state)
+{
+	for (int i = 0; i < 3; i++) {
+		struct peer *elder = peer_fork(stay_in_the_group, NULL);
+		in_port_t port;
+
+		hear(elder, &port, sizeof(port));
+		peer_stop(elder);
+	}
+	peer_finish(peer_fork(talk_to_itself, NULL));
+	expect_no_listener(call(NULL, htons(1), USUAL));
+}
+
+static void accept_one(struct peer *parent, const void *arg)
+{
+	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, "0.0.0.0", 0);
+	in_port_t port = rdma_get_src_port(listener);
+
+	tell(parent, &port, sizeof(port));
+	struct rdma_cm_id *id = with_qp(next_request(listener).event.id);
+
+	assert_ok(rdma_accept(id, USUAL));
+	expect_cm(id, ESTABLISHED);
+	meet(parent);
+}
+
+/* Debian gives the host's own name an address that is on no interface. */
+static void each_request_finds_its_listener(void **state)
+{
+	static const char *const hosts[] = { "127.0.0.1", "127.0.0.2", "127.0.1.1" };
+	struct peer *servers[MEMBERS];
+	in_port_t ports[MEMBERS];
+
+	for (int i = 0; i < MEMBERS; i++) {
+		servers[i] = peer_fork(accept_one, NULL);
+		hear(servers[i], &ports[i], sizeof(ports[i]));
+	}
+	for (int i = 0; i < MEMBERS; i++) {
+		struct rdma_cm_id *id = call(hosts[i % COUNT(hosts)], ports[i], USUAL);
+
+		expect_cm(id, ESTABLISHED);
+		peer_finish(servers[i]);
+		expect_cm(id, DISCONNECTED);
+	}
+}
+
+static void receive_one(struct end *end)
+{
+	post_recv(end, .length = 100);
+	meet(end->peer);
+	assert_int_equal(expect_ok(end->recv_cq, 0).byte_len, VB_GRH_SIZE + 8);
+}
+
+/* To a receiver, a run that one call sends is what GRO makes of a busy host's packets. */
+static void packets_that_gro_has_joined_are_parted(void **state)
+{
+	struct end *ends[] = { peer_start(SETUP(.type = IBV_QPT_UD), receive_one),
+			       peer_start(SETUP(.type = IBV_QPT_UD), receive_one) };
+	struct mock *mock = mock_open("127.0.0.9");
+	uint8_t run[KIB];
+	int size = 0;
+
+	for (uint16_t id = 0; id < COUNT(ends); id++) {
+		meet(ends[id]->peer);
+		mock_build(mock, PACKET(VB_IB_UD | VB_IB_SEND_ONLY, .qpn = ends[id]->remote.qpn,
+					.qkey = QKEY, .size = 8));
+		vb_icrc_seal(&mock->route, id, mock->bytes, mock->size);
+		size = (int)mock->size;
+		memcpy(run + id * mock->size, mock->bytes, mock->size);
+	}
+	mock->size *= COUNT(ends);
+	memcpy(mock->bytes, run, mock->size);
+	assert_ok(setsockopt(mock->socket, SOL_UDP, UDP_SEGMENT, &size, sizeof(size)));
+	mock_emit(mock);
+	peer_join(ends[0]->peer);
+	peer_join(ends[1]->peer);
+}
+
+static void find_port_held(struct peer *parent, const void *arg)
+{
+	struct end *end = end_open(DEFAULTS);
+	struct ibv_ah_attr path = path_to(&end->self);
+
+	assert_null_errno(ibv_create_ah(end->pd, &path), EADDRINUSE);
+}
+
+static void a_port_that_another_program_holds_is_explained(void **state)
+{
+	mock_open("127.0.0.1");
+	capture_messages();
+	peer_join(peer_fork(find_port_held, NULL));
+	assert_int_equal(count_messages("port 4791 of 127.0.0.1: it is held by another user"), 1);
+}
+
+/* The connection manager never closes its device, so the tests that use it here come last. */
+RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die_in_any_order),
+	  TEST(the_stopped_die_around_one_that_runs), TEST(one_that_moved_while_stopped_carries_on),
+	  TEST(packets_that_gro_has_joined_are_parted), TEST(a_newcomer_needs_nobody_awake),
+	  TEST(each_request_finds_its_listener))
