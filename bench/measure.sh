@@ -26,6 +26,11 @@ set_result() {
 
 # run_perftest DEVICE COMMAND...
 run_perftest() {
+	if [[ $1 == roce/* ]]; then
+		run_client "${BASH_SOURCE%/*}/../tools/isolate" "${BASH_SOURCE%/*}/roce" "$build" \
+			"${1#*/}" "${@:2}"
+		return
+	fi
 	local command=("${verbena[@]}" --device "$1" -- "${@:2}" -F -p "$(free_port)")
 	start_server "$build" "${command[@]}"
 	run_client "${command[@]}" 127.0.0.1
