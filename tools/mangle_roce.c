@@ -125,6 +125,7 @@ int main(int argc, char **argv)
 	if (tun < 0 || ioctl(tun, TUNSETIFF, &request))
 		err(SKIPPED, "/dev/net/tun");
 	run_detour();
+	setenv("MANGLED", argv[1], 1);
 
 	pid_t command = fork();
 

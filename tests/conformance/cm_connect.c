@@ -230,7 +230,7 @@ static void a_response_can_be_rejected(void **state)
 
 static void a_withdrawn_request_cannot_be_accepted(void **state)
 {
-	require(IB_CM);
+	require(IB_CM | LOSSLESS);
 
 	struct ids ids = ids_requested(USUAL);
 

@@ -112,6 +112,8 @@ static void unclaimed_requests_go_with_their_listener(void **state)
 
 static void a_destroyed_id_rejects_or_disconnects(void **state)
 {
+	require(LOSSLESS);
+
 	struct ids asked = ids_requested(USUAL), connected = ids_connected();
 
 	release_now(asked.b);

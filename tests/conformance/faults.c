@@ -335,6 +335,9 @@ static void large_read_before_a_fault_succeeds(void **state)
 	const struct culprit *row = *state;
 	const size_t size = 4 * MIB;
 	bool local = row->status == IBV_WC_LOC_PROT_ERR;
+
+	require(local ? 0 : LOSSLESS);
+
 	struct pair p = pair_open(SETUP(.size = size));
 	const struct work list[] = {
 		{ READ, BEFORE, size },

@@ -8,7 +8,6 @@
 #define LONGEST_HOLD (200 * VB_MICROSECOND)
 /* A program that polls this often without answering is waiting for something else. */
 #define MOST_PASSES_HELD 8
-#define LAST_ACKS_AFTER_LOSS 4
 
 static void end_hold(struct ibta_conversation *talk, bool answered)
 {
@@ -41,7 +40,7 @@ void ibta_ack_send(struct ibta_qp *qp)
 void ibta_ack_last(struct ibta_qp *qp)
 {
 	struct ibta_responder *rx = &qp->rx;
-	int copies = ibta_has_seen_loss ? LAST_ACKS_AFTER_LOSS : 1;
+	int copies = ibta_copies_of_last_word();
 
 	if (!vb_qp_is_reliable(&qp->core) || !(rx->msn || rx->refusal))
 		return;

@@ -74,10 +74,14 @@ int ibta_cm_send(struct vb_ib_path *path, const struct vb_ib_message *message)
 		.source_qpn = VB_MAD_QPN,
 		.size = VB_MAD_SIZE,
 	};
+	/* The id may be gone before it could repeat these, and the peer would wait for ever. */
+	bool farewell = message->kind == VB_IB_REJ || message->kind == VB_IB_DREQ;
 
-	ibta_mad_encode(ibta_packet_begin(&way, &packet), message, &way.route);
-	ibta_packet_add(&node->batch);
-	ibta_batch_flush(node);
+	for (int copies = farewell ? ibta_copies_of_last_word() : 1; copies; copies--) {
+		ibta_mad_encode(ibta_packet_begin(&way, &packet), message, &way.route);
+		ibta_packet_add(&node->batch);
+		ibta_batch_flush(node);
+	}
 	return 0;
 }
 

@@ -156,6 +156,8 @@ void ibta_requests_rewind(struct ibta_qp *qp);
 
 /* retry.c */
 extern bool ibta_has_seen_loss; /* ever, in this process */
+/* How often to send a packet that nobody will be left to repeat. */
+int ibta_copies_of_last_word(void);
 void ibta_retry_reset(struct ibta_qp *qp, uint32_t psn);
 void ibta_retry_watch(struct ibta_qp *qp);
 void ibta_retry_progress(struct ibta_qp *qp);

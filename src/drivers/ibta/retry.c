@@ -22,6 +22,11 @@
 
 bool ibta_has_seen_loss;
 
+int ibta_copies_of_last_word(void)
+{
+	return ibta_has_seen_loss ? 4 : 1;
+}
+
 static struct ibta_qp *qp_of_timer(struct vb_timer *timer)
 {
 	return vb_container_of(timer, struct ibta_qp, tx.timer);

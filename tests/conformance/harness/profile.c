@@ -49,6 +49,9 @@ void profile_load(struct ibv_context *context)
 	if (has(PROMPT_ERRORS) || profile.transport != IBV_TRANSPORT_IWARP)
 		profile.features |= LATE_POSTS_FLUSH;
 
+	if (!getenv("MANGLED"))
+		profile.features |= LOSSLESS;
+
 	/* Keeps the harness's rdma_cm path tested on a device that does not need it. */
 	if (getenv("CONFORMANCE_USE_CM"))
 		profile.features &= ~(MANUAL_CONNECT | UNRELIABLE);

@@ -24,6 +24,8 @@ enum feature {
 	PROMPT_ERRORS = 1 << 24, /* the error state shows first, and flushes take no time */
 	LATE_POSTS_FLUSH =
 		1 << 25, /* in the error state; an iWARP card may refuse or swallow them */
+	/* No packet is lost, so what nobody is left to repeat still arrives. */
+	LOSSLESS = 1 << 27,
 };
 
 struct profile {
