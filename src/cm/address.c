@@ -103,7 +103,7 @@ bool vb_address_is_loopback(const union vb_address *address)
 	return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
-static bool is_group(const union vb_address *address)
+bool vb_address_is_group(const union vb_address *address)
 {
 	if (address->any.sa_family == AF_INET)
 		return ntohl(address->v4.sin_addr.s_addr) >= INADDR_UNSPEC_GROUP;
@@ -119,7 +119,7 @@ bool vb_address_is_local(const union vb_address *address)
 {
 	union vb_address host = *address;
 
-	if (vb_address_is_loopback(address) || is_group(address))
+	if (vb_address_is_loopback(address) || vb_address_is_group(address))
 		return vb_address_is_loopback(address);
 	vb_address_set_port(&host, 0);
 

@@ -37,6 +37,7 @@ union vb_address vb_address_wildcard(sa_family_t family, uint16_t port);
 union vb_address vb_address_loopback(sa_family_t family, uint16_t port);
 bool vb_address_is_wildcard(const union vb_address *address);
 bool vb_address_is_loopback(const union vb_address *address);
+bool vb_address_is_group(const union vb_address *address);
 /* Ignores the ports. */
 bool vb_address_same_host(const union vb_address *a, const union vb_address *b);
 struct vb_address_text vb_address_text(const union vb_address *address);

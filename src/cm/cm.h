@@ -13,10 +13,17 @@ struct vb_cm_channel {
 	bool has_had_waiter, reader_is_away;
 };
 
+struct vb_cm_group {
+	union ibv_gid gid;
+	uint16_t lid;
+	bool receives;
+};
+
 struct vb_cm_event {
 	struct rdma_cm_event rdma;
 	struct vb_cm_id *owner; /* whose destruction waits for the acknowledgement */
 	struct vb_list queued, owned;
+	struct vb_cm_group group; /* of a join */
 	uint8_t data[];
 };
 
@@ -48,6 +55,9 @@ VB_API int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **
 void vb_cm_event_deliver(struct vb_cm_event *event);
 /* Tells every id that is bound to it. */
 void vb_cm_device_removed(const struct vb_device *device);
+/* Queues an event whose only parameter is a number. */
+VB_API int vb_cm_write_event(struct vb_cm_id *id, enum rdma_cm_event_type type, int status,
+			     uint64_t argument);
 /* Whether the id has an event, or will get one whatever the program does. */
 VB_API bool vb_cm_event_is_due(const struct vb_cm_id *id);
 
@@ -78,3 +88,8 @@ VB_API int vb_cm_reject(struct vb_cm_id *id, const void *data, uint8_t size);
 VB_API int vb_cm_establish(struct vb_cm_id *id);
 VB_API int vb_cm_notify(struct vb_cm_id *id, enum ibv_event_type event);
 VB_API int vb_cm_disconnect(struct vb_cm_id *id);
+
+/* The caller attaches the id's QP when the program takes the event, and detaches it afterwards. */
+VB_API int vb_cm_join(struct vb_cm_id *id, const struct sockaddr *from, bool send_only,
+		      void *context);
+VB_API int vb_cm_leave(struct vb_cm_id *id, const struct sockaddr *from, struct vb_cm_group *left);

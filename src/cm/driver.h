@@ -56,12 +56,13 @@ struct vb_cm_id {
 	int unread_count;
 	unsigned int life; /* of the process that made it */
 	bool synchronous, closed;
-	struct vb_list bindings;
+	struct vb_list bindings, groups;
 	RB_ENTRY(vb_cm_id) port_node;
 	bool has_port, shares_port;
 	uint8_t asked_resources, asked_depth; /* by the request that made it */
 	struct ibv_sa_path_rec path_record;
 	struct ibv_qp_init_attr *request_qp; /* for rdma_get_request to give each new id */
+	struct rdma_addrinfo *names;	     /* for rdma_query_addrinfo */
 
 	unsigned int events_taken;
 	pthread_mutex_t mutex; /* for the last two alone, which need no other lock */

@@ -167,6 +167,18 @@ void vb_cm_device_removed(const struct vb_device *device)
 				vb_cm_raise(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0, NULL);
 }
 
+int vb_cm_write_event(struct vb_cm_id *id, enum rdma_cm_event_type type, int status,
+		      uint64_t argument)
+{
+	struct vb_cm_event *event = vb_cm_event_make(id, type, status, NULL);
+
+	if (!event)
+		return -ENOMEM;
+	memcpy(&event->rdma.param, &argument, sizeof(argument));
+	vb_cm_event_post(id, event);
+	return 0;
+}
+
 static void unqueue(struct vb_cm_event *event)
 {
 	event->owner->unread_count--;

@@ -22,6 +22,7 @@ static struct vb_cm_id *allocate(enum rdma_port_space space, enum ibv_qp_type ty
 		.unread = VB_LIST_INIT(id->unread),
 		.life = vb_cm_life,
 		.bindings = VB_LIST_INIT(id->bindings),
+		.groups = VB_LIST_INIT(id->groups),
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
@@ -108,6 +109,7 @@ void vb_cm_id_close(struct vb_cm_id *id)
 	id->connection = NULL;
 	id->state = VB_CM_FAILED;
 	vb_cm_port_release(id);
+	vb_cm_leave_all(id);
 	vb_list_each(event, &id->unread, struct vb_cm_event, owned)
 		vb_cm_event_drop(event);
 }

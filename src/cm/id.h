@@ -60,6 +60,8 @@ void vb_cm_port_release(struct vb_cm_id *id);
 bool vb_cm_is_bound_with(const struct vb_cm_id *id, const struct vb_cm_driver *driver);
 void vb_cm_ports_forget(void);
 
+void vb_cm_leave_all(struct vb_cm_id *id);
+
 /* Notes that a listener has accepted this id. */
 void vb_cm_listener_seen(const struct vb_cm_id *id);
 

@@ -107,9 +107,16 @@ static int find_way(const struct vb_cm_id *id, union vb_address *local, union vb
 				  : *local;
 	if (vb_address_is_wildcard(local))
 		error = vb_address_route(remote, local);
+	/* A group has no route to follow, and this host is as good a place for it as any. */
+	bool is_group = vb_cm_is_datagram(id) && vb_address_is_group(remote);
+
+	if (is_group && error) {
+		*local = vb_address_loopback(remote->any.sa_family, 0);
+		error = 0;
+	}
 	vb_address_set_port(local, local_port);
 	vb_address_set_port(remote, remote_port);
-	*device = error ? NULL : first_to_reach(id, local, remote);
+	*device = error ? NULL : first_to_reach(id, local, is_group ? local : remote);
 	if (*device)
 		return 0;
 	vb_log_error("no device reaches %s%s%s; 'ib' reaches only this host, and --device chooses "
@@ -123,7 +130,7 @@ static int show_path(struct vb_cm_id *id)
 {
 	struct vb_ib_path path;
 
-	if (!vb_cm_driver_of(id)->find_path)
+	if (!vb_cm_driver_of(id)->find_path || vb_address_is_group(vb_cm_remote(id)))
 		return 0;
 	int error = vb_cm_find_path(id, &path);
 

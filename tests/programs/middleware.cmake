@@ -15,6 +15,7 @@ find_package(MPI REQUIRED COMPONENTS C)
 add_executable(mpi-job mpi_job.c)
 target_link_libraries(mpi-job PRIVATE MPI::MPI_C)
 
+add_middleware_test(ib system mckey)
 add_middleware_test(ib system qperf rc_bw ud_lat)
 add_middleware_test(ib system qperf rc_rdma_write_poll_lat ver_rc_fetch_add)
 foreach(verb write read send)

@@ -103,3 +103,50 @@ void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 		res = next;
 	}
 }
+
+static int report(struct vb_cm_id *id, struct rdma_addrinfo **found, int status)
+{
+	if (id->names)
+		return -EBUSY;
+	int error = vb_cm_write_event(
+		id, status ? RDMA_CM_EVENT_ADDRINFO_ERROR : RDMA_CM_EVENT_ADDRINFO_RESOLVED, status,
+		0);
+
+	if (!error) {
+		id->names = *found;
+		*found = NULL;
+	}
+	return error;
+}
+
+/* The look-up happens in the call; only its result is an event. */
+int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
+			  const struct rdma_addrinfo *hints)
+{
+	int flags = hints ? hints->ai_flags : 0;
+	struct rdma_addrinfo *found = NULL;
+
+	if (!id || (flags & RAI_SA))
+		return vb_as_minus_one(!id || (flags & RAI_DNS) ? -EINVAL : -EOPNOTSUPP);
+	int status = rdma_getaddrinfo(node, service, hints, &found);
+	int result = VB_ON_ID(id, report(vb_cm_id_of(id), &found, status));
+
+	rdma_freeaddrinfo(found);
+	return result;
+}
+
+static int take_names(struct vb_cm_id *id, struct rdma_addrinfo **info)
+{
+	if (!id->names)
+		return -ENOENT;
+	*info = id->names;
+	id->names = NULL;
+	return 0;
+}
+
+int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)
+{
+	if (!id || !info)
+		return vb_as_minus_one(-EINVAL);
+	return VB_ON_ID(id, take_names(vb_cm_id_of(id), info));
+}

@@ -18,6 +18,13 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 				    vb_cm_channel_destroy(vb_cm_channel_of(channel))));
 }
 
+static void attach(struct rdma_cm_event *event, const struct vb_cm_group *group)
+{
+	event->status = -ibv_attach_mcast(event->id->qp, &group->gid, group->lid);
+	if (event->status)
+		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
+}
+
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
 	struct vb_cm_event *taken = NULL;
@@ -27,7 +34,9 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 	int error = VB_VERB(__func__, channel, vb_cm_event_take(vb_cm_channel_of(channel), &taken));
 
 	if (taken)
-		*event = &taken->rdma;
+		if (taken->group.receives && taken->rdma.id->qp)
+			attach(&taken->rdma, &taken->group);
+	*event = &taken->rdma;
 	return vb_as_minus_one(error);
 }
 
@@ -43,17 +52,25 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 	return 0;
 }
 
+int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
+			uint64_t arg)
+{
+	if (!id || event != RDMA_CM_EVENT_USER)
+		return vb_as_minus_one(-EINVAL);
+	return VB_ON_ID(id, vb_cm_write_event(vb_cm_id_of(id), event, status, arg));
+}
+
 #define NAME(event) [RDMA_CM_EVENT_##event] = "RDMA_CM_EVENT_" #event
 
 const char *rdma_event_str(enum rdma_cm_event_type event)
 {
 	static const char *const names[] = {
-		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	     NAME(ROUTE_RESOLVED),
-		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST), NAME(CONNECT_RESPONSE),
-		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),     NAME(REJECTED),
-		NAME(ESTABLISHED),    NAME(DISCONNECTED),    NAME(DEVICE_REMOVAL),
-		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR), NAME(ADDR_CHANGE),
-		NAME(TIMEWAIT_EXIT),
+		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	       NAME(ROUTE_RESOLVED),
+		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST),   NAME(CONNECT_RESPONSE),
+		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),       NAME(REJECTED),
+		NAME(ESTABLISHED),    NAME(DISCONNECTED),      NAME(DEVICE_REMOVAL),
+		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR),   NAME(ADDR_CHANGE),
+		NAME(TIMEWAIT_EXIT),  NAME(ADDRINFO_RESOLVED), NAME(ADDRINFO_ERROR),
 	};
 
 	return (size_t)event < vb_count_of(names) ? names[event] : "UNKNOWN EVENT";

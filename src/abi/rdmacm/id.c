@@ -51,6 +51,7 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 		return -1;
 	acknowledge_last(id);
 	await_acknowledged(own, own->events_taken);
+	rdma_freeaddrinfo(own->names);
 	return VB_LOCKED((vb_cm_id_free(own), 0));
 }
 
@@ -185,4 +186,31 @@ int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 int rdma_disconnect(struct rdma_cm_id *id)
 {
 	return COMPLETED(id, vb_cm_disconnect(vb_cm_id_of(id)));
+}
+
+int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
+{
+	return COMPLETED(id, vb_cm_join(vb_cm_id_of(id), addr, false, context));
+}
+
+int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc_join_attr,
+			   void *context)
+{
+	const uint32_t all = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
+	uint32_t flags = mc_join_attr->join_flags;
+
+	if (mc_join_attr->comp_mask != all || flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+		return vb_as_minus_one(mc_join_attr->comp_mask > all ? -EOPNOTSUPP : -EINVAL);
+	return COMPLETED(id, vb_cm_join(vb_cm_id_of(id), mc_join_attr->addr,
+					flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context));
+}
+
+int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+	struct vb_cm_group group = { 0 };
+	int result = VB_ON_ID(id, vb_cm_leave(vb_cm_id_of(id), addr, &group));
+
+	if (group.receives && id->qp)
+		ibv_detach_mcast(id->qp, &group.gid, group.lid);
+	return result;
 }

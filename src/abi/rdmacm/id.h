@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/ibverbs/object.h"
+#include "abi/rdmacm/newer.h"
 #include "cm/cm.h"
 
 /* Evaluates `call` under the lock, unless the id is inherited or closed. Fails as librdmacm does.
