@@ -59,6 +59,8 @@ target_link_options(vb_library PRIVATE
 
 add_drop_in(ibverbs)
 add_drop_in(rdmacm vb_ibverbs)
+file(GLOB sources CONFIGURE_DEPENDS rsocket/*.c)
+target_sources(vb_rdmacm PRIVATE ${sources})
 
 file(GLOB sources CONFIGURE_DEPENDS abi/shim/*.c)
 add_runtime_library(vb_shim libverbena-shim.so ${sources})

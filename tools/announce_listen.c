@@ -1,9 +1,10 @@
 /*
  * Preloaded into a server, this writes one line to descriptor $ANNOUNCE_FD when the server first
- * listens, by TCP or by rdma_cm. A script can then start the client without sleeping or retrying.
+ * listens, by TCP, rdma_cm or rsockets. A script can then start the client without retrying.
  */
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
+#include <rdma/rsocket.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +36,16 @@ int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
 	int (*next)(struct rdma_cm_id *, int) = dlsym(RTLD_NEXT, "rdma_listen");
 	int result = next(id, backlog);
+
+	if (!result)
+		announce();
+	return result;
+}
+
+int rlisten(int socket, int backlog)
+{
+	int (*next)(int, int) = dlsym(RTLD_NEXT, "rlisten");
+	int result = next(socket, backlog);
 
 	if (!result)
 		announce();

@@ -164,3 +164,8 @@ void vb_turn_wait(const struct vb_turn *turn)
 		vb_lock_politely();
 	}
 }
+
+bool vb_in_library(void)
+{
+	return vb_lock_is_mine();
+}

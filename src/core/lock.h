@@ -85,6 +85,8 @@ VB_INLINE void vb_unlock(void)
 /* The lock, with cancellation off. */
 VB_API void vb_enter(void);
 VB_API void vb_leave(void);
+/* vb_lock_is_mine, for the other libraries. */
+VB_API bool vb_in_library(void);
 
 /* A stretch of several calls that is one thread's alone, though it drops the lock between them. */
 struct vb_turn {

@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <poll.h>
 #include <stddef.h>
-#include <sys/epoll.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "os/epoll.h"
 #include "os/fd.h"
 
 _Static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLHUP == EPOLLHUP &&
@@ -17,12 +15,12 @@ static int control(int poller, int operation, int fd, unsigned int events, void 
 {
 	struct epoll_event event = { .events = events, .data.ptr = owner };
 
-	return epoll_ctl(poller, operation, fd, &event) ? -errno : 0;
+	return vb_epoll_control(poller, operation, fd, &event) ? -errno : 0;
 }
 
 int vb_poller_open(void)
 {
-	return vb_fd_own(epoll_create1(EPOLL_CLOEXEC));
+	return vb_fd_own(vb_epoll_create(EPOLL_CLOEXEC));
 }
 
 int vb_poller_add(int poller, int fd, unsigned int events, void *owner)
@@ -44,7 +42,7 @@ void *vb_poller_next(int poller, unsigned int *events)
 {
 	struct epoll_event event;
 
-	if (epoll_wait(poller, &event, 1, 0) != 1)
+	if (vb_epoll_ready(poller, &event, 1) != 1)
 		return NULL;
 	*events = event.events;
 	return event.data.ptr;
@@ -53,7 +51,7 @@ void *vb_poller_next(int poller, unsigned int *events)
 int vb_poller_batch(int poller, struct vb_ready ready[VB_POLLER_BATCH])
 {
 	struct epoll_event events[VB_POLLER_BATCH];
-	int count = (int)syscall(SYS_epoll_pwait, poller, events, VB_POLLER_BATCH, 0, NULL, 0);
+	int count = vb_epoll_ready(poller, events, VB_POLLER_BATCH);
 
 	for (int i = 0; i < count; i++)
 		ready[i] = (struct vb_ready){ events[i].data.ptr, events[i].events };

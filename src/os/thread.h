@@ -6,8 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "util/compiler.h"
+
 /* Starts a thread that takes none of the program's signals. */
-int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+VB_API int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+			   void *argument);
 void vb_thread_ask_for_prompt_wakeups(void);
 /* Sleeps, and is no cancellation point. */
 void vb_thread_nap(uint64_t duration);

@@ -154,7 +154,7 @@ static void probes_for_missing_features_give_eopnotsupp(void **state)
 	assert_int_equal(errno, EOPNOTSUPP);
 	assert_int_equal(FROM(verbs, ibv_query_ece)(NULL, NULL), EOPNOTSUPP);
 	assert_int_equal(FROM(verbs, ibv_query_port_speed)(NULL, 1, NULL), EOPNOTSUPP);
-	assert_int_equal(FROM(cm, rsocket)(AF_INET, SOCK_STREAM, 0), -1);
+	assert_int_equal(FROM(cm, rsocket)(AF_INET, SOCK_DGRAM, 0), -1);
 	assert_int_equal(errno, EOPNOTSUPP);
 	assert_int_equal(FROM(verbs, ibv_fork_init)(), 0);
 	assert_int_equal(FROM(verbs, ibv_is_fork_initialized)(), IBV_FORK_UNNEEDED);

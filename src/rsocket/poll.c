@@ -1,0 +1,116 @@
+/* poll and select, on any mix of rsockets and ordinary descriptors. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "abi/call.h"
+#include "rsocket/socket.h"
+
+#define FEW 16
+
+struct survey {
+	struct rs_wait wait;
+	struct pollfd *all;
+	nfds_t count;
+};
+
+static ssize_t look(struct rs_wait *wait, bool arm)
+{
+	struct survey *survey = vb_container_of(wait, struct survey, wait);
+	ssize_t ready = 0;
+
+	wait->other_count = 0;
+	for (struct pollfd *one = survey->all; one < survey->all + survey->count; one++) {
+		struct rs_socket *socket = rs_find(one->fd);
+
+		if (socket)
+			rs_progress(socket, arm);
+		else
+			wait->others[wait->other_count++] = *one;
+	}
+	if (wait->other_count && poll(wait->others, wait->other_count, 0) < 0)
+		return -errno;
+	const struct pollfd *other = wait->others;
+
+	for (struct pollfd *one = survey->all; one < survey->all + survey->count; one++) {
+		const struct rs_socket *socket = rs_find(one->fd);
+
+		one->revents = socket ? rs_readiness(socket) & (one->events | POLLERR | POLLHUP)
+				      : other++->revents;
+		ready += one->revents != 0;
+	}
+	return ready ? ready : -EAGAIN;
+}
+
+static int wait_for(struct pollfd *all, nfds_t count, uint64_t timeout)
+{
+	struct pollfd few[FEW], *many = count < FEW ? NULL : calloc(count + 1, sizeof(*many));
+	struct survey survey = { { look, timeout, .others = many ? many : few }, all, count };
+	ssize_t ready;
+
+	if (count >= FEW && !many)
+		return -1;
+	pthread_cleanup_push(free, many);
+	rs_lock();
+	ready = rs_wait(&survey.wait);
+	ready = rs_finish(ready == -EAGAIN ? 0 : ready);
+	pthread_cleanup_pop(true);
+	return (int)ready;
+}
+
+static bool has_rsocket(const struct pollfd *all, nfds_t count)
+{
+	bool found = false;
+
+	rs_lock();
+	for (nfds_t i = 0; i < count && !found; i++)
+		found = rs_find(all[i].fd);
+	rs_unlock();
+	return found;
+}
+
+int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
+{
+	if (!has_rsocket(fds, nfds))
+		return poll(fds, nfds, timeout);
+	return wait_for(fds, nfds, rs_timeout_from_ms(timeout));
+}
+
+int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds, struct timeval *timeout)
+{
+	const struct {
+		fd_set *set;
+		short asked, ready;
+	} kinds[] = { { readfds, POLLIN, POLLIN | POLLHUP | POLLERR },
+		      { writefds, POLLOUT, POLLOUT | POLLERR },
+		      { exceptfds, POLLPRI, POLLPRI } };
+	struct pollfd all[FD_SETSIZE];
+	nfds_t count = 0;
+	int ready = 0;
+
+	if (nfds < 0 || nfds > FD_SETSIZE ||
+	    (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
+		return vb_as_minus_one(-EINVAL);
+	for (int fd = 0; fd < nfds; fd++) {
+		all[count] = (struct pollfd){ .fd = fd };
+		for (size_t k = 0; k < vb_count_of(kinds); k++)
+			if (kinds[k].set && FD_ISSET(fd, kinds[k].set))
+				all[count].events |= kinds[k].asked;
+		count += all[count].events != 0;
+	}
+	if (wait_for(all, count, timeout ? rs_timeout_from(timeout) : VB_NEVER) < 0)
+		return -1;
+	for (const struct pollfd *one = all; one < all + count; one++) {
+		if (one->revents & POLLNVAL)
+			return vb_as_minus_one(-EBADF);
+		for (size_t k = 0; k < vb_count_of(kinds); k++) {
+			if (!(one->events & kinds[k].asked))
+				continue;
+			if (one->revents & kinds[k].ready)
+				ready++;
+			else
+				FD_CLR(one->fd, kinds[k].set);
+		}
+	}
+	return ready;
+}
