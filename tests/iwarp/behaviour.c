@@ -183,6 +183,8 @@ static void write_and_destroy(struct end *end)
 	fill(end->buf, PARTING, 1);
 	post(end, .op = IBV_WR_RDMA_WRITE, .length = PARTING);
 	expect_ok(end->send_cq, 0);
+	release_all();
+	exit(0);
 }
 
 /* Closing a socket that has unread bytes would reset it, and lose what is unsent. */
