@@ -58,7 +58,6 @@ struct vb_queue {
 
 	VB_APART struct vb_biased_lock posting;
 	_Atomic uint64_t tail; /* the next wr_id */
-	uint64_t signaled_to;  /* one past the last signaled send */
 	atomic_bool shut;
 
 	/* The dispatcher's. */
@@ -205,6 +204,6 @@ static inline struct vb_record *vb_record_at(struct vb_ring ring, uint64_t id)
 VB_INLINE bool vb_record_callback(struct vb_record *record, struct vbcq_cqe *cqe)
 {
 	record->cqe = cqe;
-	record->done = cqe ? cqe->done : vb_ignore_completion;
+	record->done = vb_likely(cqe) ? cqe->done : vb_ignore_completion;
 	return record->done;
 }

@@ -33,7 +33,7 @@ VB_INLINE bool record(struct vb_ring ring, uint64_t id, struct vbcq_cqe *cqe,
 	slot->opcode = (uint8_t)opcode;
 	slot->signaled = signaled;
 	slot->outcome = VB_AWAITED;
-	return vb_record_callback(slot, cqe);
+	return vb_likely(vb_record_callback(slot, cqe));
 }
 
 /*
@@ -45,12 +45,19 @@ VB_COLD static int sort_out_refusal(struct vb_queue *queue, int result,
 {
 	if (bad) {
 		publish(queue, bad->wr_id);
-		/* Too low does no harm: at worst one more send is signaled. */
-		queue->signaled_to = 0;
 		return vb_verb_error(result);
 	}
 	publish(queue, end);
 	return 0;
+}
+
+/* Of a full queue that ends at `tail`. */
+static bool any_signaled(const struct vb_queue *queue, uint64_t tail)
+{
+	for (uint64_t back = 1; back <= queue->depth; back++)
+		if (vb_record_at(queue->ring, tail - back)->signaled)
+			return true;
+	return false;
 }
 
 VB_INLINE int post_sends(struct vb_queue *queue, struct ibv_send_wr *first,
@@ -58,7 +65,6 @@ VB_INLINE int post_sends(struct vb_queue *queue, struct ibv_send_wr *first,
 {
 	const struct vb_ring ring = queue->ring;
 	uint64_t id = vb_peek(queue->tail), room = room_in(queue, id);
-	uint64_t signaled_to = queue->signaled_to;
 	unsigned int always = queue->qp->signals_all ? IBV_SEND_SIGNALED : 0;
 	struct ibv_send_wr *wr = first, *last = NULL;
 
@@ -70,20 +76,17 @@ VB_INLINE int post_sends(struct vb_queue *queue, struct ibv_send_wr *first,
 		if (vb_unlikely(!record(ring, id, cqes[i], wr->opcode, signaled)))
 			return -EINVAL;
 		wr->wr_id = id++;
-		signaled_to = signaled ? id : signaled_to;
 	}
 	if (vb_unlikely(wr || !last))
 		return -EINVAL;
 
 	/* A full queue with nothing signaled could never empty, nor take a drain's marker. */
-	bool forced = vb_unlikely(count == room) && signaled_to <= id - queue->depth;
+	bool forced = vb_unlikely(count == room) && !any_signaled(queue, id);
 
 	if (vb_unlikely(forced)) {
 		last->send_flags |= IBV_SEND_SIGNALED;
 		vb_record_at(queue->ring, id - 1)->signaled = true;
-		signaled_to = id;
 	}
-	queue->signaled_to = signaled_to;
 	int result = ibv_post_send(vb_peek(queue->qp->verbs), first, bad);
 
 	if (vb_unlikely(forced))
