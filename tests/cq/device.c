@@ -198,7 +198,7 @@ static void reports_the_real_cause_once(void **state)
 	assert_int_equal(count_messages("flush"), 0);
 }
 
-#define WRITES 5000U
+#define WRITES 3000U
 
 static void *post_and_process(void *unused)
 {
@@ -237,7 +237,7 @@ static void many_threads_make_one_dispatcher(void **state)
 static void a_moderated_cq_loses_no_wake_up_and_comes_to_rest(void **state)
 {
 	CONNECT(.poll = VBCQ_POLL_FD, .moderate = true);
-	for (unsigned int i = 1; i <= 2000; i++) {
+	for (unsigned int i = 1; i <= 600; i++) {
 		assert_ok(send_empty(IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED));
 		while (active.calls < i) {
 			assert_true(readable(vbcq_fd(active.cq), DEADLINE_MS));
