@@ -3,6 +3,10 @@
 #include "core/responder.h"
 #include "drivers/ibta/qp.h"
 
+/* mlx5 puts the kind of packet where RoCE has no service level. UCX reads the GRH by it. */
+#define UDP_IPV6 0x9
+#define UDP_IPV4 0xa
+
 void ibta_datagrams_send(struct ibta_qp *qp)
 {
 	struct vb_qp *core = &qp->core;
@@ -43,7 +47,8 @@ static void deliver(struct vb_qp *core, const struct vb_route *route,
 				 .byte_len = VB_GRH_SIZE + packet->size,
 				 .imm_data = immediate ? packet->immediate : 0,
 				 .wc_flags = IBV_WC_GRH | (immediate ? IBV_WC_WITH_IMM : 0),
-				 .src_qp = packet->source_qpn },
+				 .src_qp = packet->source_qpn,
+				 .sl = vb_gid_is_ipv4(&route->source) ? UDP_IPV4 : UDP_IPV6 },
 		packet->solicited);
 }
 
