@@ -72,7 +72,7 @@ peers:
 	@tools/install-peers "$$PEERS"
 
 bench: peers
-	$(call install,perftest ibverbs-utils ucx-utils iproute2)
+	$(call install,perftest ibverbs-utils ucx-utils iproute2 openmpi-bin libopenmpi-dev)
 	@$(MAKE) all
 	@bench/run $(BUILD)
 
