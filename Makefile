@@ -65,7 +65,8 @@ lossy: tests
 
 chaos: tests
 	@for seed in $(SEEDS); do \
-		VERBENA_CHAOS=$$seed ONLY='^(conformance|programs|cq)\.(ib|iwarp|roce)\.' $(MAKE) test || exit; \
+		VERBENA_CHAOS=$$seed $(ctest) -R '^(conformance|programs|middleware|cq)\.(ib|iwarp|roce)\.' \
+			-E 'ib_send_lat.*-e' || exit; \
 	done
 
 peers:

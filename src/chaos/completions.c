@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "chaos/chaos.h"
+#include "cm/cm.h"
 #include "core/log.h"
 
 struct held_completion {
@@ -104,6 +106,7 @@ static void dying(enum vb_object_kind kind, void *handle)
 	if (shadow) {
 		purge(&shadow->send_lane);
 		purge(&shadow->receive_lane);
+		shadow->draining = false;
 	}
 }
 
@@ -146,6 +149,24 @@ static void polled(struct vb_cq *cq, struct ibv_wc *wc, int count)
 	}
 }
 
+/* A drain begins when the program itself ends the connection. */
+static void returned(const struct vb_call *call, int result)
+{
+	const struct vb_qp *qp = NULL;
+
+	if (call->data_path || result)
+		return;
+	if (strcmp(call->verb, "rdma_disconnect") == 0)
+		qp = vb_cm_id_of(call->handle)->qp;
+	else if (strcmp(call->verb, "ibv_modify_qp") == 0 &&
+		 vb_qp_of(call->handle)->state == IBV_QPS_ERR)
+		qp = call->handle;
+	struct vb_shadow *shadow = qp ? vb_shadow_of(qp) : NULL;
+
+	if (shadow)
+		shadow->draining = qp->driver->transport == IBV_TRANSPORT_IWARP;
+}
+
 /* An iWARP card need not flush what is posted to a queue pair that is in error already. */
 static int calling(const struct vb_call *call)
 {
@@ -156,7 +177,7 @@ static int calling(const struct vb_call *call)
 	struct vb_qp *qp = call->handle;
 	struct vb_shadow *shadow = vb_shadow_of(qp);
 
-	if (!shadow || qp->state != IBV_QPS_ERR || qp->driver->transport != IBV_TRANSPORT_IWARP)
+	if (!shadow || !shadow->draining || qp->state != IBV_QPS_ERR)
 		return 0;
 	enum marker_fate fate = vb_chaos_draw((struct vb_chaos_question){ VB_CHAOS_DRAIN_MARKER,
 									  shadow->ordinal, 0 }) %
@@ -175,6 +196,7 @@ static int calling(const struct vb_call *call)
 
 struct vb_observer vb_completion_observer = {
 	.calling = calling,
+	.returned = returned,
 	.dying = dying,
 	.moved = moved,
 	.delays_completion = delays_completion,

@@ -5,16 +5,19 @@
 #include <unistd.h>
 
 #include "chaos/chaos.h"
+#include "check/rules.h"
 #include "cm/cm.h"
 #include "core/log.h"
 #include "core/receive.h"
 #include "core/send.h"
+#include "os/mailbox.h"
 
 #define INJECTED "--fail %s asked for it"
 
 struct vb_fault_plan vb_plans[VB_FAIL_MAX_RULES + 1];
 static struct vb_fail_rules rules;
 static uint64_t locked_bytes;
+static struct vb_mail_address supervisor;
 
 int vb_plans_load(const struct vb_config *config)
 {
@@ -24,6 +27,7 @@ int vb_plans_load(const struct vb_config *config)
 		vb_log_error("VERBENA_FAIL: %s", why);
 		return -EINVAL;
 	}
+	supervisor = vb_mail_address_in(VB_FAIL_SUPERVISOR_VARIABLE);
 	vb_plans_reset();
 	return 0;
 }
@@ -57,7 +61,12 @@ void vb_plan_fire(struct vb_fault_plan *plan)
 {
 	if (plan->fired)
 		return;
+	char message[sizeof(supervisor.token) + VB_FAIL_TEXT_MAX + 2];
+	int length = snprintf(message, sizeof(message), "%c%s%c%c%s", VB_FIELD_TOKEN,
+			      supervisor.token, '\0', VB_FIELD_FIRED, plan->rule->text);
+
 	plan->fired = true;
+	vb_mailbox_send(&supervisor, message, (size_t)length);
 	vb_log_error("--fail %s fires in process %d", plan->rule->text, getpid());
 }
 

@@ -31,6 +31,7 @@ struct vb_shadow {
 
 	struct vb_lane send_lane, receive_lane;
 	uint64_t failures_polled;
+	bool draining; /* on iWARP */
 
 	struct vb_timer lag; /* runs while the error state is hidden */
 	enum ibv_qp_state shown_state;

@@ -33,6 +33,10 @@ static bool speaks_of_path(const char *cause)
 /* VB_RULES for what is not the program's fault, such as a peer that has died. */
 static enum vb_rule rule_for(const struct vb_qp *qp, enum ibv_wc_status status)
 {
+	/* The peer's fault may have been injected. If it was real, the peer reports it. */
+	if (vb_process_config()->fail[0] &&
+	    (status == IBV_WC_REM_OP_ERR || strstr(qp->cause, "Terminate")))
+		return VB_RULES;
 	if (speaks_of_path(qp->cause))
 		return VB_RULE_PATH_MISMATCH;
 	switch (status) {

@@ -23,10 +23,7 @@ static struct repeat {
 	long count, sent;
 } repeats[KINDS_REMEMBERED];
 
-static struct {
-	char name[64], token[32];
-	int fd;
-} supervisor;
+static struct vb_mail_address supervisor;
 
 static struct {
 	char bytes[VB_MESSAGE_MAX];
@@ -38,11 +35,7 @@ static long unheard_errors;
 
 void vb_findings_prepare(void)
 {
-	const char *address = getenv(VB_SUPERVISOR_VARIABLE);
-
-	if (!address ||
-	    sscanf(address, "%63s %d %31s", supervisor.name, &supervisor.fd, supervisor.token) != 3)
-		supervisor.name[0] = '\0';
+	supervisor = vb_mail_address_in(VB_SUPERVISOR_VARIABLE);
 }
 
 void vb_finding_place(struct vb_finding *finding, const struct vb_stack *stack, const char *format,
@@ -90,8 +83,7 @@ static void begin_message(struct repeat *repeat)
 
 static bool send_message(void)
 {
-	return supervisor.name[0] &&
-	       vb_mailbox_send(supervisor.name, supervisor.fd, message.bytes, message.size);
+	return vb_mailbox_send(&supervisor, message.bytes, message.size);
 }
 
 static void send_count(struct repeat *repeat)

@@ -60,4 +60,5 @@ enum vb_field {
 	VB_FIELD_TEXT = 'M',
 	VB_FIELD_PLACE = 'S', /* what happened at the frames that follow */
 	VB_FIELD_FRAME = 'F', /* a return address within a module, and the module's path */
+	VB_FIELD_FIRED = 'X', /* a rule of --fail; it alone follows the token */
 };

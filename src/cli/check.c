@@ -1,4 +1,4 @@
-/* The way from `verbena run --check` to the supervisor in check/. */
+/* The way from `verbena run` to the supervisor in check/. */
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -8,20 +8,27 @@
 
 #include "config/config.h"
 
-bool vb_is_checking(void)
+static const struct vb_config *options(void)
 {
 	static struct vb_config config;
 	char why[VB_REASON_MAX];
 
-	return vb_config_load(&config, why, sizeof(why)) && config.check;
+	if (!vb_config_load(&config, why, sizeof(why)))
+		vb_die(VB_EXIT_USAGE, "%s", why);
+	return &config;
+}
+
+bool vb_is_checking(void)
+{
+	return options()->check;
 }
 
 void vb_supervise(char **command)
 {
-	const char *supervisor = getenv(VB_SUPERVISOR_VARIABLE);
+	struct vb_duties duties = vb_duties_open(options());
 	size_t count = 0;
 
-	if (!vb_is_checking() || (supervisor && strchr(supervisor, ' ')))
+	if (!duties.check && !duties.chaos && !duties.fail)
 		return;
 	while (command[count])
 		count++;

@@ -11,6 +11,12 @@ enum vb_exit_status {
 	VB_EXIT_NOT_FOUND = 127,
 };
 
+struct vb_config;
+
+struct vb_duties {
+	bool check, chaos, fail;
+};
+
 /* util.c */
 
 __attribute__((format(printf, 2, 3))) _Noreturn void vb_die(enum vb_exit_status status,
@@ -18,6 +24,8 @@ __attribute__((format(printf, 2, 3))) _Noreturn void vb_die(enum vb_exit_status 
 /* The caller frees the result. */
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *vb_format(const char *format, ...);
 void vb_set_variable(const char *name, const char *value);
+/* What the options need a supervisor for, and no ancestor sees to. */
+struct vb_duties vb_duties_open(const struct vb_config *config);
 /* Adds to the end of a list in an allocated string, which starts as NULL. */
 void vb_append(char **list, const char *separator, const char *item);
 
@@ -45,5 +53,5 @@ void vb_warn_if_out_of_reach(const char *command);
 /* check.c */
 
 bool vb_is_checking(void);
-/* Becomes the command's supervisor and never returns, unless it is unchecked or has one. */
+/* Becomes the command's supervisor and never returns, unless it needs none or has one. */
 void vb_supervise(char **command);

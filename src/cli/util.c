@@ -41,6 +41,22 @@ void vb_set_variable(const char *name, const char *value)
 		vb_die(VB_EXIT_FAILURE, "cannot set %s: %s", name, strerror(errno));
 }
 
+static bool is_supervised(const char *variable)
+{
+	const char *address = getenv(variable);
+
+	return address && strchr(address, ' ');
+}
+
+struct vb_duties vb_duties_open(const struct vb_config *config)
+{
+	return (struct vb_duties){
+		.check = config->check && !is_supervised(VB_SUPERVISOR_VARIABLE),
+		.chaos = config->chaos && !is_supervised(VB_CHAOS_SUPERVISOR_VARIABLE),
+		.fail = config->fail[0] && !is_supervised(VB_FAIL_SUPERVISOR_VARIABLE),
+	};
+}
+
 void vb_append(char **list, const char *separator, const char *item)
 {
 	char *longer = *list ? vb_format("%s%s%s", *list, separator, item) : vb_format("%s", item);

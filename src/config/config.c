@@ -339,6 +339,7 @@ const struct vb_option vb_options[] = {
 		.variable = "VERBENA_CHAOS",
 		.argument = "SEED",
 		.help = "do what is legal but rare on hardware, as this number decides",
+		.overrides = VB_CHAOS_SUPERVISOR_VARIABLE,
 		.parse = parse_chaos,
 	},
 	{
@@ -346,6 +347,7 @@ const struct vb_option vb_options[] = {
 		.variable = "VERBENA_FAIL",
 		.argument = "RULE,...",
 		.help = "inject a fault, such as ibv_reg_mr:3=ENOMEM or port-down:100=2s",
+		.overrides = VB_FAIL_SUPERVISOR_VARIABLE,
 		.is_list = true,
 		.parse = parse_fail,
 	},

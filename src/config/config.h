@@ -14,6 +14,9 @@
 
 /* Set for checked processes to "NAME FD TOKEN": how they reach their supervisor. "0" is none. */
 #define VB_SUPERVISOR_VARIABLE "VERBENA_SUPERVISOR"
+/* The same for the other two duties, which a nested run may take over one by one. */
+#define VB_CHAOS_SUPERVISOR_VARIABLE "VERBENA_CHAOS_SUPERVISOR"
+#define VB_FAIL_SUPERVISOR_VARIABLE "VERBENA_FAIL_SUPERVISOR"
 
 enum vb_device_kind {
 	VB_DEVICE_IB,

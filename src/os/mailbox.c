@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -87,11 +88,23 @@ static bool leads_to(int fd, const struct address *address)
 	       !memcmp(&peer.local, &address->local, peer.size);
 }
 
-bool vb_mailbox_send(const char *name, int inherited, const void *message, size_t size)
+struct vb_mail_address vb_mail_address_in(const char *variable)
 {
-	const struct address address = address_of(name);
-	int cancel_state;
+	const char *text = getenv(variable);
+	struct vb_mail_address to = { 0 };
 
+	if (!text || sscanf(text, "%63s %d %31s", to.name, &to.inherited, to.token) != 3)
+		to.name[0] = '\0';
+	return to;
+}
+
+bool vb_mailbox_send(const struct vb_mail_address *to, const void *message, size_t size)
+{
+	const struct address address = address_of(to->name);
+	int cancel_state, inherited = to->inherited;
+
+	if (!to->name[0])
+		return false;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	int fd = leads_to(inherited, &address) ? inherited : connect_to(&address);
 	bool sent = fd >= 0 && TEMP_FAILURE_RETRY(send(fd, message, size, MSG_NOSIGNAL)) >= 0;

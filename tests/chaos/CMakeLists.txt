@@ -62,3 +62,8 @@ foreach(source IN LISTS topics)
 	list(GET devices ${turn} device)
 	add_chaos_test(${topic} ${device} ${seed} $<TARGET_FILE:conformance_${topic}>)
 endforeach()
+
+# It starts shells, which ThreadSanitizer cannot be preloaded into.
+if(NOT SANITIZE STREQUAL thread)
+	add_test(NAME chaos.command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR})
+endif()

@@ -221,7 +221,7 @@ static void only_iwarp_refuses_or_swallows_a_drain_marker(void **state)
 		if (error) {
 			assert_int_equal(error, EINVAL);
 			refused++;
-		} else if (!has(LATE_POSTS_FLUSH) && stays_empty(p.a->recv_cq)) {
+		} else if (!has(MARKERS_FLUSH) && stays_empty(p.a->recv_cq)) {
 			swallowed += stays_empty(p.a->send_cq);
 		} else {
 			expect(p.a->send_cq, 3, IBV_WC_WR_FLUSH_ERR);
@@ -229,7 +229,7 @@ static void only_iwarp_refuses_or_swallows_a_drain_marker(void **state)
 		}
 		release_all();
 	}
-	if (has(LATE_POSTS_FLUSH))
+	if (has(MARKERS_FLUSH))
 		assert_int_equal(flushed, ROUNDS);
 	else
 		assert_true(flushed && refused && swallowed);

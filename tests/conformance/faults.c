@@ -80,10 +80,14 @@ static void expect_error_state(struct end *end)
 {
 	expect_in_error(end);
 	expect(end->recv_cq, AFTER, IBV_WC_WR_FLUSH_ERR);
-	if (!has(LATE_POSTS_FLUSH))
-		return;
 	post(end, .op = SEND, .id = LATE, .unsignaled = true);
-	expect(end->send_cq, LATE, IBV_WC_WR_FLUSH_ERR);
+	struct ibv_wc wc = next_completion(end->send_cq);
+
+	/* Without ACKS, the request behind the faulty one may or may not have left in time. */
+	if (!has(ACKS) && wc.wr_id == AFTER && wc.status == IBV_WC_WR_FLUSH_ERR)
+		wc = next_completion(end->send_cq);
+	assert_int_equal(wc.wr_id, LATE);
+	assert_int_equal(wc.status, IBV_WC_WR_FLUSH_ERR);
 }
 
 /* Without ACKS, sends and writes succeed as they leave, whatever becomes of them. */
@@ -383,7 +387,7 @@ static void flush_is_silent_in_order_and_exactly_once(void **state)
 
 static void finished_unsignaled_work_is_not_flushed(void **state)
 {
-	require(LATE_POSTS_FLUSH);
+	require(MARKERS_FLUSH);
 
 	struct pair p = pair_open(DEFAULTS);
 

@@ -43,8 +43,6 @@ static void killed_with_work_outstanding(void **state)
 
 static void killed_while_idle(void **state)
 {
-	require(LATE_POSTS_FLUSH);
-
 	struct end *end = peer_start(MORTAL(), stay_passive);
 
 	capture_messages();
@@ -58,8 +56,6 @@ static void killed_while_idle(void **state)
 
 static void killed_in_mid_stream(void **state)
 {
-	require(LATE_POSTS_FLUSH);
-
 	struct end *end = peer_start(MORTAL(.size = LARGE), stay_passive);
 	struct ibv_wc wc;
 	uint64_t id;
@@ -88,8 +84,6 @@ static void exec_when_told(struct end *end)
 
 static void peer_that_execs_is_dead(void **state)
 {
-	require(LATE_POSTS_FLUSH);
-
 	struct end *end = peer_start(MORTAL(), exec_when_told);
 
 	write_and_read_back(end);
@@ -114,8 +108,6 @@ static void fork_and_stay(struct end *end)
 
 static void child_does_not_keep_a_killed_peer_alive(void **state)
 {
-	require(LATE_POSTS_FLUSH);
-
 	struct end *end = peer_start(MORTAL(), fork_and_stay);
 	char token;
 

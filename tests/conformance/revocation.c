@@ -129,35 +129,19 @@ static void spin(long microseconds)
 	while (now.tv_sec == start.tv_sec && now.tv_nsec - start.tv_nsec < microseconds * 1000);
 }
 
-/* Returns false if the queue pair was in error already, and the device does not flush then. */
-static bool write_once(struct end *end, size_t length, struct ibv_wc *wc)
-{
-	int error = try_post(end, .op = IBV_WR_RDMA_WRITE, .length = length);
-
-	if (has(LATE_POSTS_FLUSH)) {
-		assert_ok(error);
-		*wc = next_completion(end->send_cq);
-		return true;
-	}
-	int count = 0;
-
-	await((count = ibv_poll_cq(end->send_cq, 1, wc)) || qp_state(end) == IBV_QPS_ERR);
-	return count;
-}
-
 static void write_until_refused(struct peer *parent, const void *arg)
 {
 	const struct stream *row = arg;
 
 	for (int round = 0; round < ROUNDS; round++) {
 		struct end *end = end_connect(parent, SETUP(.size = MIB));
-		struct ibv_wc wc = { 0 };
+		struct ibv_wc wc;
 
 		memset(end->buf, 1, row->length);
 		do {
 			spin(row->pause_us);
-			if (!write_once(end, row->length, &wc))
-				break;
+			post(end, .op = IBV_WR_RDMA_WRITE, .length = row->length);
+			wc = next_completion(end->send_cq);
 		} while (wc.status == IBV_WC_SUCCESS);
 		if (has(ACKS))
 			assert_int_equal(wc.status, IBV_WC_REM_ACCESS_ERR);

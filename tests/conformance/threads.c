@@ -148,7 +148,7 @@ static void post_through_an_error(struct pair p, int index)
 
 static void error_state_races_with_posts(void **state)
 {
-	require(LATE_POSTS_FLUSH);
+	require(MARKERS_FLUSH);
 
 	struct pair p = pair_open(SETUP(.depth = THREADS * ROUNDS));
 	unsigned int next[THREADS] = { 0 };

@@ -1,6 +1,6 @@
 /*
- * verbena-check VERBENA COMMAND...: the parent that `verbena run --check` becomes. It is a program
- * of its own so that the verbena command needs only libc.
+ * verbena-check VERBENA COMMAND...: the parent that `verbena run` becomes for --check, --chaos or
+ * --fail. It is a program of its own so that the verbena command needs only libc.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -25,6 +25,7 @@
 static struct {
 	int mailbox, signals;
 	char *token;
+	struct vb_duties duties;
 	pid_t command; /* zero once it has ended */
 	int status;
 	uint64_t deadline;
@@ -39,7 +40,13 @@ static void read_messages(void)
 	     (size = vb_mailbox_receive(run.mailbox, message, VB_MESSAGE_MAX, &sender)) >= 0;) {
 		message[size] = '\0';
 		/* Any process on the host can see the mailbox's name. */
-		if (message[0] == VB_FIELD_TOKEN && !strcmp(message + 1, run.token))
+		if (message[0] != VB_FIELD_TOKEN || strcmp(message + 1, run.token) != 0)
+			continue;
+		size_t next = strlen(message) + 1;
+
+		if (next < (size_t)size && message[next] == VB_FIELD_FIRED)
+			vb_faults_receive(message + next + 1);
+		else
 			vb_findings_receive(message, (size_t)size, sender);
 	}
 }
@@ -55,7 +62,7 @@ static bool reap(void)
 			continue;
 		run.command = 0;
 		run.status = status;
-		run.deadline = vb_now() + LINGER;
+		run.deadline = run.duties.check || run.duties.fail ? vb_now() + LINGER : 0;
 	}
 	return child == 0;
 }
@@ -87,7 +94,7 @@ static void supervise(void)
 		read_messages();
 	}
 	read_messages();
-	if (anyone)
+	if (anyone && (run.duties.check || run.duties.fail))
 		fputs("verbena: the command has left processes running; they now report by themselves\n",
 		      stderr);
 }
@@ -131,8 +138,14 @@ static void start(char **argv, int argc)
 	    (run.command = fork()) < 0)
 		vb_die(VB_EXIT_FAILURE, "cannot start to check: %s", strerror(errno));
 	if (!run.command) {
-		vb_set_variable(VB_SUPERVISOR_VARIABLE,
-				vb_format("%s %d %s", name, inherited, run.token));
+		const char *address = vb_format("%s %d %s", name, inherited, run.token);
+
+		if (run.duties.check)
+			vb_set_variable(VB_SUPERVISOR_VARIABLE, address);
+		if (run.duties.chaos)
+			vb_set_variable(VB_CHAOS_SUPERVISOR_VARIABLE, address);
+		if (run.duties.fail)
+			vb_set_variable(VB_FAIL_SUPERVISOR_VARIABLE, address);
 		/* A run inside this one must not overwrite our report. */
 		unsetenv("VERBENA_REPORT");
 		signal(SIGCHLD, on_child);
@@ -173,7 +186,11 @@ int main(int argc, char **argv)
 	}
 	if (config.report[0] && !(report = fopen(config.report, "we")))
 		vb_die(VB_EXIT_USAGE, "cannot write %s: %s", config.report, strerror(errno));
-	vb_set_variable("VERBENA_CHECK", "1");
+	run.duties = vb_duties_open(&config);
+	if (run.duties.check)
+		vb_set_variable("VERBENA_CHECK", "1");
+	if (run.duties.fail)
+		vb_faults_expect(&config);
 	start(argv, argc);
 	/* With this, elfutils would ask servers on the network for symbols. */
 	unsetenv("DEBUGINFOD_URLS");
@@ -184,6 +201,9 @@ int main(int argc, char **argv)
 	if (report && !vb_report_write(report, config.report, findings, suppressed))
 		vb_die(VB_EXIT_FAILURE, "cannot write %s: %s", config.report, strerror(errno));
 	json_decref(findings);
+	vb_faults_conclude();
+	if (run.duties.chaos && (errors || run.status))
+		fprintf(stderr, "verbena: the run failed under --chaos %" PRIu32 "\n", config.seed);
 	if (errors)
 		return VB_EXIT_FINDINGS;
 	if (WIFSIGNALED(run.status))

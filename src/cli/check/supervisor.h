@@ -9,6 +9,7 @@
 
 #include "check/rules.h"
 #include "cli/cli.h"
+#include "config/config.h"
 
 /* findings.c */
 
@@ -19,6 +20,12 @@ json_t *vb_findings_conclude(bool command_failed, long *errors, long *suppressed
 /* Any bytes, as a JSON string that is safe to print. */
 json_t *vb_json_text(const char *text);
 const char *vb_json_get(const json_t *object, const char *key);
+
+/* faults.c */
+
+void vb_faults_expect(const struct vb_config *config);
+void vb_faults_receive(const char *rule);
+void vb_faults_conclude(void);
 
 /* symbols.c */
 

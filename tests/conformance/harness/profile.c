@@ -47,7 +47,7 @@ void profile_load(struct ibv_context *context)
 	if (!seed || !*seed)
 		profile.features |= PROMPT_ERRORS;
 	if (has(PROMPT_ERRORS) || profile.transport != IBV_TRANSPORT_IWARP)
-		profile.features |= LATE_POSTS_FLUSH;
+		profile.features |= MARKERS_FLUSH;
 
 	if (!getenv("MANGLED"))
 		profile.features |= LOSSLESS;

@@ -22,8 +22,7 @@ enum feature {
 	STREAMS = 1 << 14,
 	/* Hardware promises neither of these, and --chaos takes them away. */
 	PROMPT_ERRORS = 1 << 24, /* the error state shows first, and flushes take no time */
-	LATE_POSTS_FLUSH =
-		1 << 25, /* in the error state; an iWARP card may refuse or swallow them */
+	MARKERS_FLUSH = 1 << 25, /* work posted after moving to ERR; not so on all iWARP cards */
 	/* No packet is lost, so what nobody is left to repeat still arrives. */
 	LOSSLESS = 1 << 27,
 };
