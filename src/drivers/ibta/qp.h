@@ -5,7 +5,7 @@
 #include "drivers/ibta/node.h"
 #include "util/bet.h"
 
-#define IBTA_MOST_FETCHES 16 /* the device's max_qp_rd_atom and max_qp_init_rd_atom */
+#define IBTA_MOST_FETCHES 16 /* the device's max_qp_rd_atom */
 #define IBTA_SHORT_SPAN 8    /* packets that a Read request asks for after a loss */
 /* With a smaller window, loss is to be expected: every packet asks for an ack, and soon. */
 #define IBTA_FEW_PACKETS 32

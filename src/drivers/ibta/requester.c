@@ -136,7 +136,7 @@ VB_INLINE bool own_window_admits(const struct ibta_qp *qp, const struct vb_send 
 {
 	const struct ibta_requester *tx = &qp->tx;
 	uint32_t in_flight = tx->psn - tx->acked;
-	uint32_t depth = MAX(qp->core.attr.max_rd_atomic, 1);
+	uint32_t depth = MIN(MAX(qp->core.attr.max_rd_atomic, 1), IBTA_MOST_FETCHES);
 
 	if (ibta_needs_answer(send) && tx->fetches >= depth &&
 	    vb_before(tx->acked, tx->fetch_ends[(tx->fetches - depth) % IBTA_MOST_FETCHES]))

@@ -100,7 +100,7 @@ void udp_channel_close(void *state)
 {
 	struct udp_channel *channel = state;
 
-	udp_strays_discard(channel);
+	udp_strays_finish(channel);
 	vb_list_remove(&channel->entry);
 	vb_fd_close(channel->receiver);
 	vb_fd_close(channel->sender);

@@ -9,6 +9,9 @@
 static void describe(struct vb_device *device)
 {
 	device->attr.max_qp = IBTA_QPS - 1;
+	/* As on rxe: perftest takes its own depth from the peer. We never use more than we offer.
+	 */
+	device->attr.max_qp_init_rd_atom = 128;
 	device->port.gid_tbl_len = UDP_GIDS;
 	device->port.port_cap_flags |= IBV_PORT_IP_BASED_GIDS;
 	device->port.flags = IBV_QPF_GRH_REQUIRED;

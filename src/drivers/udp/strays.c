@@ -33,33 +33,45 @@ static void tell_listeners(const struct udp_roster *roster, const struct vb_rout
 	}
 }
 
-/* Returns whether it went to another process. What is nobody's is the transport's to refuse. */
-static bool pass_on(const struct udp_roster *roster, struct stray *stray)
+/* Returns whether it went to its owner. */
+static bool pass_on(const struct udp_roster *roster, const struct vb_route *route,
+		    const struct ibta_frame *frame)
 {
-	const struct ibta_frame frame = { stray->bytes, stray->size };
-	uint32_t block = udp_addressee(roster, &frame);
+	uint32_t block = udp_addressee(roster, frame);
 
-	if (block != udp_self.block && block <= IBTA_LAST_BLOCK &&
-	    roster->index_of[block] != UDP_NO_INDEX) {
-		udp_forward(block, &stray->route, &frame);
-		return true;
-	}
-	if (udp_is_withdrawal(&frame))
-		tell_listeners(roster, &stray->route, &frame);
-	ibta_link_delivers(&vb_udp_driver, &stray->route, &frame, 1);
-	return false;
+	if (udp_is_withdrawal(frame))
+		tell_listeners(roster, route, frame);
+	if (block == udp_self.block || block > IBTA_LAST_BLOCK ||
+	    roster->index_of[block] == UDP_NO_INDEX)
+		return false;
+	udp_forward(block, route, frame);
+	return true;
 }
 
-static void sort_out(struct vb_timer *timer)
+/* What is nobody's is the transport's to refuse. Returns whether the filter may be wrong. */
+static bool sort_out(struct udp_channel *channel, bool closing)
 {
-	struct udp_channel *channel = vb_container_of(timer, struct udp_channel, strays.timer);
-	bool changed = udp_roster_read(channel), misled = false;
+	struct udp_strays *strays = &channel->strays;
+	bool suspect = strays->count && udp_roster_read(channel);
 
-	vb_list_each(stray, &channel->strays.list, struct stray, entry)
-		misled |= pass_on(&channel->roster, stray);
-	udp_strays_discard(channel);
-	channel->strays.sorted_at = vb_now();
-	if (changed || misled)
+	vb_list_each(stray, &strays->list, struct stray, entry) {
+		const struct ibta_frame frame = { stray->bytes, stray->size };
+
+		if (pass_on(&channel->roster, &stray->route, &frame))
+			suspect = true;
+		else if (!closing)
+			ibta_link_delivers(&vb_udp_driver, &stray->route, &frame, 1);
+		free(stray);
+	}
+	vb_list_init(&strays->list);
+	strays->count = 0;
+	strays->sorted_at = vb_now();
+	return suspect;
+}
+
+static void sort_out_in_time(struct vb_timer *timer)
+{
+	if (sort_out(vb_container_of(timer, struct udp_channel, strays.timer), false))
 		udp_groups_review(UDP_PACKETS_STRAYED);
 }
 
@@ -81,16 +93,12 @@ void udp_stray_keep(struct udp_channel *channel, const struct vb_route *route,
 	vb_list_append(&strays->list, &stray->entry);
 	if (!strays->count++)
 		vb_timer_start(&strays->timer,
-			       LEAST_GAP - MIN(vb_now() - strays->sorted_at, LEAST_GAP), sort_out);
+			       LEAST_GAP - MIN(vb_now() - strays->sorted_at, LEAST_GAP),
+			       sort_out_in_time);
 }
 
-void udp_strays_discard(struct udp_channel *channel)
+void udp_strays_finish(struct udp_channel *channel)
 {
-	struct udp_strays *strays = &channel->strays;
-
-	vb_list_each(stray, &strays->list, struct stray, entry)
-		free(stray);
-	vb_list_init(&strays->list);
-	strays->count = 0;
-	vb_timer_stop(&strays->timer);
+	vb_timer_stop(&channel->strays.timer);
+	sort_out(channel, true);
 }

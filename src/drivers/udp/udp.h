@@ -111,7 +111,7 @@ void udp_groups_forget(void);
 /* Keeps a packet that is not plainly ours, until its owner is known. */
 void udp_stray_keep(struct udp_channel *channel, const struct vb_route *route,
 		    const struct ibta_frame *frame);
-void udp_strays_discard(struct udp_channel *channel);
+void udp_strays_finish(struct udp_channel *channel);
 
 /* ties.c */
 int udp_join(char *why);
