@@ -5,7 +5,7 @@
 # make lossy            run the conformance tests on roce while packets are lost and reordered
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
-# make bench-siw [PAIRS=n]   as root, measure beside Linux siw in a virtual machine
+# make bench-siw, make bench-rxe   as root, measure beside that Linux driver in a virtual machine
 # make lint             run the linters
 # make install [PREFIX=dir]   install a tree that can be moved
 # make package          leave a .deb and a tarball in build/dist
@@ -40,7 +40,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120
 
-.PHONY: all demo tests test lossy chaos peers bench bench-siw interop lint install package clean
+.PHONY: all demo tests test lossy chaos peers bench bench-siw bench-rxe interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -82,10 +82,10 @@ interop:
 	@$(MAKE) all
 	@tests/interop/run $(BUILD)
 
-bench-siw:
+bench-siw bench-rxe:
 	$(call install)
 	@$(MAKE) all
-	@bench/siw $(BUILD)
+	@bench/$(@:bench-%=%) $(BUILD)
 
 lint: tests
 	$(call install,$(LINT_PACKAGES))
