@@ -29,7 +29,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev libr
 TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest \
 	pkg-config spin valgrind iproute2
 MIDDLEWARE_PACKAGES := qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
-	libopenmpi-dev
+	libopenmpi-dev python3-pyverbs
 PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
 
@@ -54,6 +54,7 @@ demo:
 tests:
 	$(call install,$(TEST_PACKAGES) $(if $(SANITIZE),,$(MIDDLEWARE_PACKAGES) $(PACKAGING_PACKAGES)))
 	$(if $(SANITIZE),,@tools/unpack-package "$(CURDIR)/$(BUILD)/packages" tgt)
+	$(if $(SANITIZE),,@tools/unpack-package "$(CURDIR)/$(BUILD)/packages" python3-pyverbs)
 	$(call configure,-DBUILD_TESTING=ON)
 	$(compile)
 

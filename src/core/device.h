@@ -9,6 +9,7 @@
 #include "util/list.h"
 
 #define VB_PORT 1
+#define VB_PORT_GIGABITS 100 /* a second, as the port's width and speed say */
 #define VB_DEFAULT_PKEY 0xffff
 #define VB_MAX_SGE 32
 #define VB_MAX_INLINE 1024

@@ -153,7 +153,6 @@ static void probes_for_missing_features_give_eopnotsupp(void **state)
 	assert_null(FROM(verbs, ibv_reg_dmabuf_mr)(NULL, 0, 0, 0, -1, 0));
 	assert_int_equal(errno, EOPNOTSUPP);
 	assert_int_equal(FROM(verbs, ibv_query_ece)(NULL, NULL), EOPNOTSUPP);
-	assert_int_equal(FROM(verbs, ibv_query_port_speed)(NULL, 1, NULL), EOPNOTSUPP);
 	assert_int_equal(FROM(cm, rsocket)(AF_INET, SOCK_DGRAM, 0), -1);
 	assert_int_equal(errno, EOPNOTSUPP);
 	assert_int_equal(FROM(verbs, ibv_fork_init)(), 0);
@@ -217,6 +216,20 @@ static void libmlx5_declines_our_device(void **state)
 	assert_int_equal(FROM(verbs, ibv_close_device)(context), 0);
 }
 
+static void newer_queries_and_registration_work(void **state)
+{
+	struct ibv_context *context = open_device();
+	struct ibv_pd *pd = FROM(verbs, ibv_alloc_pd)(context);
+	uint64_t speed = 0;
+	struct vb_mr_init_attr attr = { sizeof(speed), 0, VB_MR_HAS_ADDR, 0, &speed };
+
+	assert_int_equal(FROM(verbs, ibv_query_port_speed)(context, 1, &speed), 0);
+	assert_int_equal(speed, 1000);
+	assert_int_equal(FROM(verbs, ibv_query_port_speed)(context, 2, &speed), EINVAL);
+	assert_ptr_equal(FROM(verbs, ibv_reg_mr_ex)(pd, (void *)&attr)->addr, &speed);
+	assert_int_equal(FROM(verbs, ibv_close_device)(context), 0);
+}
+
 static void libefa_declines_our_device(void **state)
 {
 	void *efa = open_real("libefa.so.1");
@@ -249,6 +262,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_device_buffer_registers_only_within_itself),
 		cmocka_unit_test(libmlx5_declines_our_device),
 		cmocka_unit_test(libefa_declines_our_device),
+		cmocka_unit_test(newer_queries_and_registration_work),
 	};
 
 	real_folder = argv[1];

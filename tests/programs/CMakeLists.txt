@@ -53,6 +53,11 @@ foreach(verb send write read atomic)
 	endforeach()
 endforeach()
 
+foreach(program ib_send_bw ib_write_lat ib_read_bw ib_atomic_bw)
+	add_program_test(connectx ${program} -R)
+endforeach()
+add_program_test(system ib_send_bw -R --use-srq)
+
 # Where Ubuntu's defaults would take away the short cut into the peer's memory.
 add_program_test(forbidden ib_write_lat)
 add_program_test(forbidden ib_write_bw)
@@ -61,5 +66,31 @@ add_program_test(forbidden rping)
 # iWARP has no datagrams.
 list(REMOVE_ITEM devices iwarp)
 add_program_test(system udaddy)
+foreach(origin IN LISTS origins)
+	foreach(kind uc ud srq xsrq)
+		add_program_test(${origin} ibv_${kind}_pingpong)
+	endforeach()
+endforeach()
+# The ibv_wr_* calls, timestamps, implicit paging on demand with prefetch, and device memory.
+add_program_test(system ibv_rc_pingpong -N -t -o -O -P)
+add_program_test(system ibv_rc_pingpong -j)
+foreach(figure lat bw)
+	foreach(flag -cUC -cUD -cXRC --use-srq)
+		add_program_test(system ib_send_${figure} ${flag})
+	endforeach()
+endforeach()
+add_program_test(system ib_write_bw -cUC)
+add_program_test(system ib_write_lat -cXRC)
+add_program_test(system ib_read_bw -cXRC --odp)
+add_program_test(connectx ib_send_lat -cUD)
+add_program_test(connectx ib_send_bw -cXRC)
+
+# rdma-core's own suite.
+if(NOT SANITIZE)
+	set(pyverbs ${CMAKE_CURRENT_SOURCE_DIR}/pyverbs ${PROJECT_BINARY_DIR})
+	add_test(NAME pyverbs.ib COMMAND ${pyverbs} ib 125)
+	add_test(NAME pyverbs.roce COMMAND ${PROJECT_SOURCE_DIR}/tools/isolate ${pyverbs} roce 125)
+	set_tests_properties(pyverbs.roce PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 
 include(middleware.cmake)

@@ -107,6 +107,15 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 			  offsetof(struct ibv_port_attr, port_cap_flags2));
 }
 
+/* In units of 100 Mb/s. */
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed)
+{
+	if (port_num != VB_PORT)
+		return vb_as_errno(-EINVAL);
+	*port_speed = VB_PORT_GIGABITS * UINT64_C(10);
+	return 0;
+}
+
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 		      struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {

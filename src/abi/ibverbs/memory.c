@@ -2,6 +2,7 @@
 #include "core/memory.h"
 
 #include "abi/ibverbs/object.h"
+#include "abi/ibverbs/undeclared.h"
 #include "core/device_memory.h"
 #include "core/window.h"
 #include "os/pages.h"
@@ -28,6 +29,20 @@ struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uin
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned int)access);
+}
+
+struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init_attr)
+{
+	const struct vb_mr_init_attr *attr = (const void *)mr_init_attr;
+
+	if (attr->comp_mask & ~(uint64_t)(VB_MR_HAS_IOVA | VB_MR_HAS_ADDR))
+		return vb_as_null(-EOPNOTSUPP, NULL);
+	if (!(attr->comp_mask & VB_MR_HAS_ADDR))
+		return vb_as_null(-EINVAL, NULL);
+	return ibv_reg_mr_iova2(pd, attr->addr, attr->length,
+				attr->comp_mask & VB_MR_HAS_IOVA ? attr->iova
+								 : (uintptr_t)attr->addr,
+				(unsigned int)attr->access);
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)

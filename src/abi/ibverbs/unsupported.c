@@ -76,21 +76,9 @@ int ibv_dealloc_dmah(struct ibv_dmah *dmah)
 	return vb_unsupported_errno();
 }
 
-struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init_attr)
-{
-	return vb_unsupported_null();
-}
-
 int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm)
 {
 	return vb_unsupported_minus_one();
-}
-
-/* Port speed */
-
-int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed)
-{
-	return vb_unsupported_errno();
 }
 
 /* Completion counters */

@@ -136,6 +136,8 @@ static bool send_one(struct shm_qp *qp, struct vb_send *send, bool has_turn, boo
 	if (!vb_send_gather(&qp->core, send, 0, room.bytes, room.size))
 		return false;
 	describe(&qp->core, send, room.frame);
+	if (send->length < SHM_CHUNK / 32)
+		room.frame->flags |= shm_link_stream(link);
 	shm_link_publish(link, room);
 	shm_link_notify(link);
 	return true;
