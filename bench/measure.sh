@@ -7,7 +7,7 @@ source "${BASH_SOURCE%/*}/../tools/common.sh"
 
 build=$(realpath "${1:?usage: ${0##*/} BUILD}")
 verbena=("$build/bin/verbena" run --fabric "bench-$$")
-PATH=$build/tools:$PATH
+PATH=$build/bin:$build/tools:$PATH
 
 declare -A unit=([latency]=us [rate]=M/s [bandwidth]=GB/s)
 

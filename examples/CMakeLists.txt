@@ -4,3 +4,7 @@ foreach(name echo teardown)
 	target_link_libraries(example_${name} PRIVATE verbena-cq)
 	set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name} BUILD_RPATH_USE_ORIGIN ON)
 endforeach()
+
+add_executable(example_early_free early_free.c)
+target_link_libraries(example_early_free PRIVATE rdmacm ibverbs pthread)
+set_target_properties(example_early_free PROPERTIES OUTPUT_NAME early_free)

@@ -17,6 +17,7 @@ struct vb_queue_record {
 	struct vb_list delayed;
 	const struct vb_locker *delayed_by;
 	bool answered;	   /* a message has come since the last send was posted */
+	uint64_t orphaned; /* the key of a provisional finding, if its id went first */
 	uint64_t overflow; /* the key of a provisional finding */
 	bool flush_noted;
 	const struct vb_stack *connected, *last_done, *failed_at;

@@ -130,8 +130,7 @@ void vb_contents_verify(struct vb_request *request)
 
 void vb_contents_device_writes(uintptr_t start, uintptr_t end)
 {
-	vb_ranges_each(memory, &watched, start, end)
-	{
+	vb_ranges_each(memory, &watched, start, end) {
 		struct vb_buffer *buffer = vb_container_of(memory, struct vb_buffer, memory);
 
 		if (surely_owned(buffer->request))

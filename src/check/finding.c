@@ -94,9 +94,14 @@ static void send_count(struct repeat *repeat)
 	send_message();
 }
 
+static unsigned int places_in_key(const struct vb_finding *finding)
+{
+	return finding->first_place_folds ? MIN(finding->place_count, 1) : finding->place_count;
+}
+
 static uint64_t key_for_all_processes(const struct vb_finding *finding, uint64_t key)
 {
-	for (unsigned int i = 0; i < finding->place_count; i++) {
+	for (unsigned int i = 0; i < places_in_key(finding); i++) {
 		const struct vb_stack *stack = finding->places[i].stack;
 
 		for (unsigned int frame = 0; frame < stack->depth; frame++) {
@@ -155,13 +160,14 @@ uint64_t vb_finding_report(const struct vb_finding *finding, const char *format,
 	char text[512];
 	va_list arguments;
 
-	for (unsigned int i = 0; i < finding->place_count; i++)
+	for (unsigned int i = 0; i < places_in_key(finding); i++)
 		local_key = vb_hash_mix(local_key, finding->places[i].stack->hash);
 
 	struct repeat *repeat = &repeats[local_key % KINDS_REMEMBERED];
 
 	if (repeat->local_key == local_key && !(finding->flags & VB_FINDING_FATAL)) {
-		if (++repeat->count <= REPEATS_SENT_SINGLY || repeat->count == 2 * repeat->sent)
+		if (++repeat->count <= REPEATS_SENT_SINGLY ||
+		    (finding->flags & VB_FINDING_PROVISIONAL) || repeat->count == 2 * repeat->sent)
 			send_count(repeat);
 	} else {
 		send_count(repeat);

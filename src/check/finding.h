@@ -13,6 +13,7 @@ struct vb_finding {
 	enum vb_rule rule;
 	enum vb_level level;
 	unsigned int flags;
+	bool first_place_folds; /* the others may differ between repeats */
 	unsigned int place_count;
 	struct vb_place {
 		char label[80];

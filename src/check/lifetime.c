@@ -136,13 +136,20 @@ static void report_children(const struct vb_record *parent, const char *outcome,
 	unsigned int count = 0;
 	int length = 0;
 
-	vb_list_each(child, &vb_living, struct vb_record, node)
-		if (!child->internal && depends_on(child, parent->handle) &&
-		    count++ < CHILDREN_NAMED)
+	/* Closing a device merely leaks what is idle in it. */
+	bool harmless = parent->kind == VB_CONTEXT;
+
+	vb_list_each(child, &vb_living, struct vb_record, node) {
+		if (child->internal || !depends_on(child, parent->handle))
+			continue;
+		harmless &= child->kind != VB_QP && child->kind != VB_MR;
+		if (count++ < CHILDREN_NAMED)
 			children[count - 1] = child;
+	}
 	if (!count && !otherwise)
 		return;
-	struct vb_finding finding = vb_finding_here(VB_RULE_LIVE_CHILDREN, VB_LEVEL_ERROR);
+	struct vb_finding finding = vb_finding_here(VB_RULE_LIVE_CHILDREN,
+						    harmless ? VB_LEVEL_WARNING : VB_LEVEL_ERROR);
 
 	for (unsigned int i = 0; i < MIN(count, CHILDREN_NAMED); i++) {
 		vb_finding_history(&finding, children[i]);
@@ -162,19 +169,29 @@ void vb_lifetime_refused(const struct vb_record *parent, const char *why)
 				parent->kind == VB_QP ? "a multicast group" : why);
 }
 
+/* A QP that is disconnected, and destroyed later on, has done no harm. rping's server has one. */
 static void id_ends(const struct vb_record *record)
 {
 	const struct vb_cm_id *id = record->handle;
-	const struct vb_record *qp = id->qp && id->rdma.qp ? vb_record_of(id->qp) : NULL;
+	struct vb_record *qp = id->qp && id->rdma.qp ? vb_record_of(id->qp) : NULL;
 
 	if (!qp)
 		return;
-	struct vb_finding finding = vb_finding_here(VB_RULE_ID_BEFORE_QP, VB_LEVEL_ERROR);
+	bool disconnected = id->state == VB_CM_DISCONNECTING || id->state == VB_CM_DISCONNECTED;
+	struct vb_finding finding = vb_finding_here(
+		VB_RULE_ID_BEFORE_QP, disconnected ? VB_LEVEL_WARNING : VB_LEVEL_ERROR);
 
 	vb_finding_history(&finding, qp);
 	vb_finding_history(&finding, record);
 	vb_finding_report(&finding, "%s is destroyed while it still has %s", record->name,
 			  qp->name);
+	if (!disconnected)
+		return;
+	finding.level = VB_LEVEL_ERROR;
+	finding.flags = VB_FINDING_PROVISIONAL;
+	qp->queues.orphaned = vb_finding_report(
+		&finding, "%s was destroyed before %s, which was then never destroyed",
+		record->name, qp->name);
 }
 
 static void qp_ends(struct vb_record *record)
@@ -182,6 +199,8 @@ static void qp_ends(struct vb_record *record)
 	const struct vb_cm_id *id = ((struct vb_qp *)record->handle)->keeper;
 	struct vb_record *owner = id && id->rdma.qp == record->handle ? vb_record_of(id) : NULL;
 
+	if (record->queues.orphaned)
+		vb_finding_retract(record->queues.orphaned);
 	if (!owner || owner->dead || owner->destroys_qp || !vb_current_verb_is("ibv_destroy_qp"))
 		return;
 	struct vb_finding finding = vb_finding_here(VB_RULE_QP_BEHIND_ID, VB_LEVEL_WARNING);

@@ -91,7 +91,9 @@ void vb_region_born(struct vb_record *record)
 static void report_released(const struct vb_request *request, enum vb_level level,
 			    const char *consequence)
 {
-	struct vb_finding finding = { .rule = VB_RULE_BUFFER_RELEASED, .level = level };
+	struct vb_finding finding = { .rule = VB_RULE_BUFFER_RELEASED,
+				      .level = level,
+				      .first_place_folds = true };
 
 	vb_finding_place(&finding, request->released, "%s called", request->released_by);
 	vb_finding_request(&finding, request);
@@ -184,8 +186,7 @@ static bool release_in_all(const struct vb_release *release, bool unsignaled)
 {
 	bool busy = false;
 
-	vb_ranges_each(memory, &regions, release->start, release->end)
-	{
+	vb_ranges_each(memory, &regions, release->start, release->end) {
 		struct vb_record *record = vb_container_of(memory, struct vb_record, region.memory);
 
 		busy |= !vb_list_empty(&record->region.buffers);
@@ -213,8 +214,7 @@ void vb_release_pages(const struct vb_release *release)
 	int saved_errno = errno;
 
 	vb_enter();
-	vb_ranges_each(memory, &regions, release->start, release->end)
-	{
+	vb_ranges_each(memory, &regions, release->start, release->end) {
 		struct vb_record *record = vb_container_of(memory, struct vb_record, region.memory);
 		struct vb_region_record *region = &record->region;
 

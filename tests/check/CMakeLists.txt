@@ -16,3 +16,16 @@ endfunction()
 add_bugs_test(ib 2)
 add_bugs_test(roce 0 ${PROJECT_SOURCE_DIR}/tools/isolate)
 add_bugs_test(iwarp 0)
+
+add_test(NAME check.command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command
+	$<TARGET_FILE:verbena> $<TARGET_FILE:bugs_O2>)
+
+# The topics in which the conformance suite commits no fault on purpose.
+foreach(topic transfer model threads progress)
+	string(MD5 fabric "${PROJECT_BINARY_DIR} check ${topic}")
+	string(SUBSTRING ${fabric} 0 16 fabric)
+	add_test(NAME check.conformance.${topic} COMMAND verbena run --check --fabric ${fabric} --
+		$<TARGET_FILE:conformance_${topic}>)
+	set_tests_properties(check.conformance.${topic} PROPERTIES ENVIRONMENT
+		"TSAN_OPTIONS=die_after_fork=0:atexit_sleep_ms=0;ASAN_OPTIONS=detect_stack_use_after_return=1")
+endforeach()

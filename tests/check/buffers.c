@@ -162,7 +162,7 @@ BUG(discard_pages, "ib", "error: stale-registration: a receive .* madvise")
 	NAMED(receive(&b, b.mr));
 }
 
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if !SANITIZED
 /* Only libc's own allocator is sure to unmap the block at once. */
 BUG(cache_outlives_free, "ib", "error: stale-registration: .* free")
 {

@@ -143,6 +143,36 @@ BUG(probe_inline_size, "ib",
 	ibv_destroy_qp(qp);
 }
 
+static long resident_pages(void)
+{
+	FILE *statm = fopen("/proc/self/statm", "r");
+	long pages = 0;
+
+	MUST(statm && fscanf(statm, "%*d %ld", &pages) == 1);
+	fclose(statm);
+	return pages;
+}
+
+/* Neither objects, requests nor repeated findings make the checker grow. */
+BUG(run_long, "ib", "note: refused-call: ibv_resize_cq")
+{
+	long settled = 0;
+
+	CONNECT();
+	for (int i = 0; i < 30000; i++) {
+		struct ibv_mr *mr = ibv_reg_mr(pd, a.pool, PAGE, 0);
+
+		MUST(!receive(&b, b.mr) && !SEND(&a, .mr = mr) && !await(a.cq).status);
+		MUST(!await(b.recv_cq).status && !ibv_dereg_mr(mr));
+		if (!fixed)
+			ibv_resize_cq(a.cq, 0);
+		if (i == 10000)
+			settled = resident_pages();
+	}
+	/* A sanitizer keeps what is freed. */
+	MUST(resident_pages() - settled < 64 || SANITIZED);
+}
+
 BUG(probe_queue_depth, "ib", "note: refused-call: ibv_post_recv failed with ENOMEM: all 16")
 {
 	CONNECT();

@@ -118,6 +118,16 @@ BUG(destroy_id_before_qp, ANY, "error: id-before-qp: ")
 		a.qp = NULL;
 }
 
+BUG(never_destroy_qp_of_id, "ib", "error: id-before-qp: .* never destroyed")
+{
+	CONNECT();
+	rdma_disconnect(a.id);
+	if (fixed)
+		rdma_destroy_qp(a.id);
+	NAMED(rdma_destroy_id(a.id));
+	_exit(0);
+}
+
 BUG(destroy_qp_behind_id, ANY, "warning: qp-behind-id: ")
 {
 	CONNECT();
@@ -155,15 +165,15 @@ BUG(destroy_busy_cq, "ib", "error: live-children: ibv_destroy_cq .*: QP 0x")
 		MUST(NAMED(ibv_destroy_cq(a.cq)) == EBUSY);
 }
 
-BUG(close_busy_device, "ib", "error: live-children: ibv_close_device .*: PD #.*, CQ #")
+BUG(close_busy_device, "ib", "error: live-children: ibv_close_device .*: PD #.*, MR 0x")
 {
 	CONNECT();
 	struct ibv_context *own = ibv_open_device(context->device);
 	struct ibv_pd *domain = NAMED(ibv_alloc_pd(own));
-	struct ibv_cq *cq = NAMED(ibv_create_cq(own, 1, NULL, NULL, 0));
+	struct ibv_mr *mr = NAMED(ibv_reg_mr(domain, a.pool, PAGE, 0));
 
 	if (fixed)
-		MUST(!ibv_dealloc_pd(domain) && !ibv_destroy_cq(cq));
+		MUST(!ibv_dereg_mr(mr) && !ibv_dealloc_pd(domain));
 	NAMED(ibv_close_device(own));
 }
 

@@ -63,6 +63,11 @@ add_program_test(forbidden ib_write_lat)
 add_program_test(forbidden ib_write_bw)
 add_program_test(forbidden rping)
 
+# Under --check.
+foreach(program ibv_rc_pingpong rping ib_write_bw)
+	add_program_test(checked ${program})
+endforeach()
+
 # iWARP has no datagrams.
 list(REMOVE_ITEM devices iwarp)
 add_program_test(system udaddy)

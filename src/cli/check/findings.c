@@ -62,11 +62,9 @@ static void print(const json_t *finding, enum vb_level level)
 	fprintf(out, "verbena: %s: %s: %s (%s, pid %ld)\n", vb_level_names[level],
 		vb_json_get(finding, "rule"), vb_json_get(finding, "message"),
 		vb_json_get(finding, "program"), number(finding, "pid"));
-	json_array_foreach(json_object_get(finding, "places"), i, place)
-	{
+	json_array_foreach(json_object_get(finding, "places"), i, place) {
 		fprintf(out, "  %s at:\n", vb_json_get(place, "what"));
-		json_array_foreach(json_object_get(place, "frames"), j, frame)
-		{
+		json_array_foreach(json_object_get(place, "frames"), j, frame) {
 			if (level == VB_LEVEL_ERROR || j < 3)
 				print_frame(out, j, frame);
 		}
@@ -115,10 +113,8 @@ static char *source_key(const json_t *finding, enum vb_level level)
 	json_t *place, *frame;
 	size_t i, j;
 
-	json_array_foreach(json_object_get(finding, "places"), i, place)
-	{
-		json_array_foreach(json_object_get(place, "frames"), j, frame)
-		{
+	json_array_foreach(json_object_get(finding, "places"), i, place) {
+		json_array_foreach(json_object_get(place, "frames"), j, frame) {
 			const char *file = vb_json_get(frame, "file");
 			char *at = file ? vb_format("%s:%ld", file, number(frame, "line"))
 					: vb_format("%s+%s", vb_json_get(frame, "module"),
@@ -215,8 +211,7 @@ static void print_summary(const json_t *findings, const long totals[VB_LEVELS], 
 	if (untold[VB_LEVEL_ERROR] + untold[VB_LEVEL_WARNING])
 		fprintf(stderr, "; only the first %d of each were shown", MOST_KEPT);
 	fputc('\n', stderr);
-	json_array_foreach(findings, i, finding)
-	{
+	json_array_foreach(findings, i, finding) {
 		if (number(finding, "count") > 1)
 			fprintf(stderr, "  %ld times: %s: %s\n", number(finding, "count"),
 				vb_json_get(finding, "rule"), vb_json_get(finding, "message"));
@@ -231,8 +226,7 @@ json_t *vb_findings_conclude(bool command_failed, long *errors, long *suppressed
 
 	memcpy(totals, untold, sizeof(totals));
 	*suppressed = 0;
-	json_array_foreach(kept, i, entry)
-	{
+	json_array_foreach(kept, i, entry) {
 		json_t *finding = json_object_get(entry, "finding");
 		enum vb_level level = (enum vb_level)number(entry, "level");
 		long flags = number(entry, "flags");

@@ -53,12 +53,10 @@ static json_t *result_of(const json_t *finding)
 	json_t *place, *frame;
 	size_t i, j;
 
-	json_array_foreach(json_object_get(finding, "places"), i, place)
-	{
+	json_array_foreach(json_object_get(finding, "places"), i, place) {
 		json_t *frames = json_object_get(place, "frames"), *stack = json_array();
 
-		json_array_foreach(frames, j, frame)
-		{
+		json_array_foreach(frames, j, frame) {
 			json_array_append_new(stack,
 					      json_pack("{soss}", "location", location_of(frame),
 							"module", vb_json_get(frame, "module")));
@@ -90,8 +88,7 @@ static json_t *sarif_of(const json_t *findings)
 		json_array_append_new(
 			rules, json_pack("{sssoso}", "id", rule->name, "shortDescription",
 					 message_of(rule->summary), "help", message_of(rule->fix)));
-	json_array_foreach(findings, i, finding)
-	{
+	json_array_foreach(findings, i, finding) {
 		json_array_append_new(results, result_of(finding));
 	}
 	return json_pack("{sssss[{s{s{ssssso}}so}]}", "$schema",

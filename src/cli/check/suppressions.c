@@ -121,10 +121,8 @@ static bool matches_finding(const char *pattern, const json_t *finding)
 	json_t *place, *frame;
 	size_t i, j;
 
-	json_array_foreach(json_object_get(finding, "places"), i, place)
-	{
-		json_array_foreach(json_object_get(place, "frames"), j, frame)
-		{
+	json_array_foreach(json_object_get(finding, "places"), i, place) {
+		json_array_foreach(json_object_get(place, "frames"), j, frame) {
 			if (matches_frame(pattern, frame))
 				return true;
 		}

@@ -73,7 +73,8 @@ static bool has_reached_main(const json_t *frames)
 	const char *last =
 		vb_json_get(json_array_get(frames, json_array_size(frames) - 1), "function");
 
-	return last && (!strcmp(last, "main") || !strcmp(last, "start_thread"));
+	return last && (!strcmp(last, "main") || !strcmp(last, "start_thread") ||
+			!strcmp(last, "__libc_start_call_main"));
 }
 
 /* A stack starts at the program's own call, not in Verbena or the RDMA headers. */
@@ -86,7 +87,7 @@ static bool is_ours(const struct frame *frame)
 
 static void append(json_t *frames, const struct frame *frame)
 {
-	if (has_reached_main(frames) || (!json_array_size(frames) && is_ours(frame)))
+	if (json_array_size(frames) ? has_reached_main(frames) : is_ours(frame))
 		return;
 	json_t *object = json_object();
 
