@@ -65,8 +65,10 @@ static void check_qp_of_id(struct vb_record *record)
 
 int vb_lifetime_check(struct vb_record *record)
 {
-	/* Its destruction waits for this very call. */
-	if (record->dead && !record->memory && strstr(vb_current_call()->verb, "_ack_"))
+	/* Its destruction waits for this very call, or it lingers for an event thread's sake. */
+	if (record->dead && !record->memory &&
+	    (strstr(vb_current_call()->verb, "_ack_") ||
+	     (vb_current_verb_is("rdma_get_cm_event") && record->destroyer != &vb_locker)))
 		return 0;
 	if (record->dead) {
 		report_dead(record);

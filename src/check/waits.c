@@ -147,6 +147,7 @@ static const char *judge_event_channel(struct vb_cm_channel *channel)
 {
 	vb_list_each(id, &channel->ids, struct vb_cm_id, node)
 		if (id->state == VB_CM_LISTENING ||
+		    (id->state == VB_CM_DISCONNECTED && id->connection) ||
 		    (id->state >= VB_CM_CONNECTING && id->state <= VB_CM_DISCONNECTING))
 			return NULL;
 	return "none of its ids is listening, connecting or connected";
@@ -231,6 +232,9 @@ static void look_for_hope(void)
 {
 	struct verdict verdict = { 0 };
 
+	/* A rule of --fail may bring an event at any time. */
+	if (vb_process_config()->fail[0])
+		return;
 	if (!judge_blocked(&verdict) || !judge_polled(&verdict) || !verdict.why ||
 	    quiet_ticks != (verdict.polling ? TICKS_IF_POLLING : TICKS_IF_BLOCKED))
 		return;
