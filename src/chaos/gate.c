@@ -46,6 +46,7 @@ static bool lose(struct vb_shadow *shadow)
 	struct held_send *held;
 
 	while ((held = vb_list_first(&shadow->gate.held, struct held_send, node))) {
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): let_go takes it off the list first */
 		const struct vb_send *send = vb_send_at(qp, held->index);
 
 		if (held->index != qp->sq.done)
