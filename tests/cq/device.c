@@ -278,6 +278,14 @@ static void a_close_waits_for_the_event_that_another_thread_holds(void **state)
 	assert_true(closed);
 	assert_int_equal(passive.calls, DEPTH);
 	assert_false(readable(channel->fd, WATCH_MS));
+
+	/* A reader that was woken for an event which the close withdrew finds nothing. */
+	struct rdma_cm_event untouched;
+
+	event = &untouched;
+	set_nonblocking(channel->fd);
+	assert_fails_errno(rdma_get_cm_event(channel, &event), EAGAIN);
+	assert_ptr_equal(event, &untouched);
 }
 
 static void a_pool_spreads_grows_and_reuses(void **state)

@@ -33,10 +33,11 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 		return vb_as_minus_one(-EINVAL);
 	int error = VB_VERB(__func__, channel, vb_cm_event_take(vb_cm_channel_of(channel), &taken));
 
-	if (taken)
+	if (taken) {
 		if (taken->group.receives && taken->rdma.id->qp)
 			attach(&taken->rdma, &taken->group);
-	*event = &taken->rdma;
+		*event = &taken->rdma;
+	}
 	return vb_as_minus_one(error);
 }
 
