@@ -182,10 +182,14 @@ int vb_xrc_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *i
 		return error;
 	if (!srqs)
 		srqs = calloc(SRQS, sizeof(void *));
-	error = srqs ? vb_srq_create(vb_pd_of(init->pd), &plain, created) : -ENOMEM;
-	count_srq(!error);
-	if (error)
+	if (!srqs)
+		return -ENOMEM;
+	error = vb_srq_create(vb_pd_of(init->pd), &plain, created);
+	if (error) {
+		count_srq(0);
 		return error;
+	}
+	srq_count++;
 	struct vb_srq *srq = *created;
 
 	do

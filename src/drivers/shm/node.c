@@ -53,11 +53,13 @@ static void describe(struct vb_device *device)
 	device->port.lid = (uint16_t)(device->index + 1);
 	device->port.sm_lid = 1;
 	device->port.subnet_timeout = 13;
-	device->port.gid_tbl_len = SHM_GIDS;
+	device->port.gid_tbl_len = 2 * SHM_GIDS; /* as on a card, some entries are empty */
 }
 
 static int query_gid(const struct vb_device *device, uint32_t index, struct ibv_gid_entry *entry)
 {
+	if (index >= SHM_GIDS)
+		return -ENODATA;
 	entry->gid = shm_gid(device->port.lid, (uint8_t)index);
 	entry->gid_type = IBV_GID_TYPE_IB;
 	return 0;
