@@ -119,8 +119,7 @@ static void run_locals(struct vb_qp *qp)
 	while (qp->sq.done == qp->sent && vb_send_is_due(qp)) {
 		struct vb_send *send = vb_send_at(qp, qp->sent);
 
-		if (!(send->flags & VB_SEND_LOCAL) || send->status || send->status ||
-		    !carry_out(qp, send))
+		if (!(send->flags & VB_SEND_LOCAL) || send->status || !carry_out(qp, send))
 			break;
 		qp->locals--;
 		vb_send_advance(qp, send);
