@@ -155,7 +155,7 @@ bool vb_record_keep(void *handle, void *memory)
 	if (quarantine->count < QUARANTINE)
 		quarantine->count++;
 	else
-		discard(vb_list_first(&quarantine->records, struct vb_record, node));
+		discard(vb_container_of(quarantine->records.next, struct vb_record, node));
 	return true;
 }
 

@@ -164,7 +164,7 @@ void vb_request_completed(struct vb_cq *cq, struct vb_cqe *entry)
 	struct vb_request *request = find_receive(queue, wc->wr_id);
 
 	vb_waits_stir();
-	if (!request)
+	if (!queue || !request)
 		return;
 	if (wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV && wc->byte_len)
 		vb_region_receive_used(request);

@@ -1,6 +1,8 @@
 /* The calls by which a program gives memory back. Only --check loads these wrappers. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
+#include <link.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -29,6 +31,7 @@
 	}
 
 static atomic_bool ready;
+static uintptr_t libc_start, libc_size; /* of its code */
 
 UNSANITIZED static void *find_next(void **next, const char *name)
 {
@@ -43,15 +46,29 @@ UNSANITIZED static void *find_next(void **next, const char *name)
 	return found;
 }
 
+static int find_libc(struct dl_phdr_info *module, size_t size, void *unused)
+{
+	for (int i = 0; i < module->dlpi_phnum; i++) {
+		libc_start = module->dlpi_addr + module->dlpi_phdr[i].p_vaddr;
+		libc_size = module->dlpi_phdr[i].p_memsz;
+		if (module->dlpi_phdr[i].p_type == PT_LOAD &&
+		    (uintptr_t)gnu_get_libc_version - libc_start < libc_size)
+			return 1;
+	}
+	libc_size = 0;
+	return 0;
+}
+
 __attribute__((constructor)) static void become_ready(void)
 {
+	dl_iterate_phdr(find_libc, NULL);
 	ready = true;
 }
 
-UNSANITIZED static bool watched(void)
-{
-	return ready && vb_release_is_watched();
-}
+/* libc frees only its own memory, and does so in threads that sanitizers do not know yet. */
+#define WATCHED()                                                                                  \
+	(ready && (uintptr_t)__builtin_return_address(0) - libc_start >= libc_size &&              \
+	 vb_release_is_watched())
 
 static uintptr_t page_below(uintptr_t address)
 {
@@ -102,7 +119,7 @@ static void pages_go(struct vb_release *release)
 WRAPPER void free(void *memory)
 {
 	typeof(&free) next = NEXT(free);
-	bool told = memory && watched();
+	bool told = memory && WATCHED();
 	struct vb_release release = RELEASE("free", memory, told ? malloc_usable_size(memory) : 0);
 
 	told = told && vb_release_begin(&release);
@@ -116,7 +133,7 @@ WRAPPER void free(void *memory)
 
 WRAPPER void *realloc(void *memory, size_t size)
 {
-	bool told = memory && watched();
+	bool told = memory && WATCHED();
 	struct vb_release release =
 		RELEASE("realloc", memory, told ? malloc_usable_size(memory) : 0);
 
@@ -132,7 +149,7 @@ WRAPPER void *realloc(void *memory, size_t size)
 
 WRAPPER int munmap(void *memory, size_t size)
 {
-	bool told = watched();
+	bool told = WATCHED();
 	struct vb_release release = RELEASE("munmap", memory, told ? page_above(size) : 0);
 
 	told = told && release.start == page_below(release.start) && vb_release_begin(&release);
@@ -149,7 +166,7 @@ WRAPPER int munmap(void *memory, size_t size)
 	WRAPPER void *function(void *memory, size_t size, int rights, int flags, int fd,           \
 			       offset_type offset)                                                 \
 	{                                                                                          \
-		bool told = (flags & MAP_FIXED) && watched();                                      \
+		bool told = (flags & MAP_FIXED) && WATCHED();                                      \
 		struct vb_release release = RELEASE("mmap", memory, told ? page_above(size) : 0);  \
                                                                                                    \
 		told = told && vb_release_begin(&release);                                         \
@@ -165,7 +182,7 @@ WRAP_MMAP(mmap64, off64_t)
 
 WRAPPER void *mremap(void *memory, size_t size, size_t new_size, int flags, ...)
 {
-	bool told = watched();
+	bool told = WATCHED();
 	struct vb_release release = RELEASE("mremap", memory, told ? page_above(size) : 0);
 	va_list arguments;
 
@@ -185,7 +202,7 @@ WRAPPER void *mremap(void *memory, size_t size, size_t new_size, int flags, ...)
 
 WRAPPER int madvise(void *memory, size_t size, int advice)
 {
-	bool told = (advice == MADV_DONTNEED || advice == MADV_REMOVE) && watched();
+	bool told = (advice == MADV_DONTNEED || advice == MADV_REMOVE) && WATCHED();
 	struct vb_release release = RELEASE("madvise", memory, told ? page_above(size) : 0);
 
 	told = told && vb_release_begin(&release);

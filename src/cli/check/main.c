@@ -24,7 +24,7 @@
 
 static struct {
 	int mailbox, signals;
-	char *token;
+	char token[17];
 	struct vb_duties duties;
 	pid_t command; /* zero once it has ended */
 	int status;
@@ -123,7 +123,7 @@ static void start(char **argv, int argc)
 	pid_t self = getpid();
 	int inherited;
 
-	run.token = vb_format("%016" PRIx64, vb_random());
+	snprintf(run.token, sizeof(run.token), "%016" PRIx64, vb_random());
 	run.mailbox = vb_mailbox_open(name, &inherited);
 	sigemptyset(&signals);
 	for (size_t i = 0; i < sizeof(relayed) / sizeof(relayed[0]); i++)
