@@ -182,7 +182,8 @@ static bool is_waiting(pid_t thread)
 	for (const struct waiter *waiter = waiters; waiter < waiters + MOST_WAITERS; waiter++)
 		if (waiter->thread == thread && is_active(waiter))
 			return true;
-	return false;
+	/* A program that polls may run this timer itself. */
+	return vb_engine_is_thread(thread);
 }
 
 /* The wait to blame, of all that are hopeless. */

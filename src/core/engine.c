@@ -8,6 +8,7 @@
 #include "os/bell.h"
 #include "os/clock.h"
 #include "os/fd.h"
+#include "os/process.h"
 #include "os/thread.h"
 #include "util/number.h"
 
@@ -158,6 +159,13 @@ static bool rest(uintptr_t life, bool ticking)
 	return wakers[0].revents;
 }
 
+static pid_t own_thread;
+
+bool vb_engine_is_thread(pid_t thread)
+{
+	return thread == own_thread;
+}
+
 static void *run(void *argument)
 {
 	uintptr_t life = (uintptr_t)argument;
@@ -165,6 +173,7 @@ static void *run(void *argument)
 
 	vb_thread_ask_for_prompt_wakeups();
 	vb_lock();
+	own_thread = vb_thread_id();
 	while (engine.life == life) {
 		bool ticking = program_polled();
 

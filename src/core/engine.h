@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "util/list.h"
 
@@ -44,6 +45,7 @@ int vb_engine_hold(void);
 void vb_engine_release(void);
 void vb_engine_stop_thread(void);
 void vb_engine_forget(void);
+bool vb_engine_is_thread(pid_t thread);
 
 void vb_source_add(struct vb_source *source);
 void vb_source_remove(struct vb_source *source);
