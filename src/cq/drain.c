@@ -32,7 +32,9 @@ static int move_to_error(struct vbcq_qp *qp)
 	int error = 0;
 
 	pthread_mutex_lock(&qp->verbs_mutex);
-	if (qp->verbs && !qp->in_error) {
+	if (qp->dying && !qp->in_error) {
+		error = -EIO; /* it has just refused the closer */
+	} else if (qp->verbs && !qp->in_error) {
 		error = vb_verb_error(ibv_modify_qp(qp->verbs, &attr, IBV_QP_STATE));
 		/* There is no such step from RESET, nor on some devices from ERR. */
 		if (error && is_at_rest(qp->verbs))
@@ -55,7 +57,7 @@ static void mark(struct vb_queue *queue)
 	if (queue->receives || queue->marked)
 		return;
 	pthread_mutex_lock(&qp->verbs_mutex);
-	if (qp->verbs)
+	if (qp->verbs && !qp->dying)
 		vb_post_marker(queue);
 	pthread_mutex_unlock(&qp->verbs_mutex);
 }
@@ -167,15 +169,22 @@ static int stop_events(struct vbcq_qp *qp)
 	return vb_last_error();
 }
 
+/* Outside the mutex: it waits for asynchronous events, and a thread that holds one may drain. */
 static int destroy_verbs_qp(struct vbcq_qp *qp)
 {
 	int error = 0;
 
+	if (!qp->verbs)
+		return 0;
 	pthread_mutex_lock(&qp->verbs_mutex);
-	if (qp->verbs && qp->id)
+	qp->dying = true;
+	pthread_mutex_unlock(&qp->verbs_mutex);
+	if (qp->id)
 		rdma_destroy_qp(qp->id);
-	else if (qp->verbs)
+	else
 		error = vb_verb_error(ibv_destroy_qp(qp->verbs));
+	pthread_mutex_lock(&qp->verbs_mutex);
+	qp->dying = false;
 	if (!error)
 		qp->verbs = NULL;
 	pthread_mutex_unlock(&qp->verbs_mutex);

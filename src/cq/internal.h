@@ -108,8 +108,8 @@ struct vbcq_qp {
 	_Atomic enum ibv_wc_status cause;
 	atomic_bool last_wqe_reached;
 
-	pthread_mutex_t verbs_mutex; /* keeps `verbs` alive for a drain */
-	bool in_error;
+	pthread_mutex_t verbs_mutex; /* keeps `verbs` alive for a drain, unless it is `dying` */
+	bool in_error, dying;
 
 	pthread_mutex_t closing;
 	struct rdma_cm_id *id;

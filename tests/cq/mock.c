@@ -193,6 +193,8 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	assert_true(mock.qp_exists);
+	if (mock.while_destroying_qp)
+		mock.while_destroying_qp();
 	mock.qp_exists = false;
 	return 0;
 }

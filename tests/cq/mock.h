@@ -34,6 +34,7 @@ struct mock {
 	bool withholds_flushes, reverses_flushes, dead;
 	unsigned int refuses_from; /* if not zero, no queue takes more requests than this */
 	void (*before_arming)(void);
+	void (*while_destroying_qp)(void);
 
 	struct ibv_device device;
 	struct ibv_context context;

@@ -116,6 +116,25 @@ static void drain_and_free_wait_for_a_callback_in_progress(void **state)
 	}
 }
 
+static void drain_before_acknowledging(void)
+{
+	assert_int_equal(vbcq_drain_qp(rig.qp, TIMEOUT_MS), mock.dead ? -EIO : 0);
+}
+
+/* ibv_destroy_qp waits for whoever holds an asynchronous event of the QP. */
+static void an_event_handler_may_drain_while_a_close_waits_for_it(void **state)
+{
+	for (int dead = 0; dead < 2; dead++) {
+		OPEN();
+		post("sur");
+		mock.dead = dead;
+		mock.while_destroying_qp = drain_before_acknowledging;
+		assert_ok(vbcq_close(rig.qp, NULL, TIMEOUT_MS));
+		assert_outcomes("fff");
+		rig_close(state);
+	}
+}
+
 static void a_request_may_be_scribbled_on_after_its_post(void **state)
 {
 	OPEN();
@@ -164,6 +183,7 @@ int main(void)
 		TEST(what_comes_just_before_the_arming_is_not_lost),
 		TEST(a_callback_may_post_to_a_full_queue_but_not_wait),
 		TEST(drain_and_free_wait_for_a_callback_in_progress),
+		TEST(an_event_handler_may_drain_while_a_close_waits_for_it),
 		TEST(a_request_may_be_scribbled_on_after_its_post),
 		TEST(misuse_is_refused),
 	};
