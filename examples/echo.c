@@ -22,6 +22,7 @@ struct message {
 };
 
 struct connection {
+	struct ibv_pd *pd; /* not the id's own, which the close would take from under the region */
 	struct vbcq *cq;
 	struct vbcq_qp *qp;
 	struct ibv_mr *mr;
@@ -64,9 +65,10 @@ static struct connection *open_connection(struct rdma_cm_id *id)
 	struct vbcq_qp_attr attr = { .id = id, .cap = { DEPTH, DEPTH, 1, 1, 0 } };
 	struct connection *connection = id->context = calloc(1, sizeof(*connection));
 
-	if (!connection || !(attr.send_cq = connection->cq = vbcq_alloc(id->verbs, &cq_attr)) ||
-	    !(connection->qp = vbcq_qp_create(NULL, &attr)) ||
-	    !(connection->mr = ibv_reg_mr(id->pd, connection->messages,
+	if (!connection || !(connection->pd = ibv_alloc_pd(id->verbs)) ||
+	    !(attr.send_cq = connection->cq = vbcq_alloc(id->verbs, &cq_attr)) ||
+	    !(connection->qp = vbcq_qp_create(connection->pd, &attr)) ||
+	    !(connection->mr = ibv_reg_mr(connection->pd, connection->messages,
 					  sizeof(connection->messages), IBV_ACCESS_LOCAL_WRITE)))
 		err(1, "cannot set up a connection");
 	for (int i = 0; i < DEPTH; i++)
@@ -83,6 +85,7 @@ static void close_connection(struct connection *connection, struct rdma_cm_event
 	vbcq_qp_destroy(connection->qp, 0);
 	vbcq_free(connection->cq);
 	ibv_dereg_mr(connection->mr);
+	ibv_dealloc_pd(connection->pd);
 	free(connection);
 }
 
