@@ -84,6 +84,7 @@ static const struct refusal {
 } refusals[] = {
 	{ "markers", { .revision = 1, .markers = true } },
 	{ "revision", { .revision = 3 } },
+	{ "neither 1 nor 2", { .revision = 0 } },
 	{ "private data", { .revision = 1, .private_data = long_data, sizeof(long_data) } },
 };
 
@@ -97,6 +98,7 @@ static void responder_rejects_what_it_cannot_do(void **state)
 	mock_send_start(mock, &row->start);
 	mock_read_start(mock, VB_MPA_REPLY);
 	assert_true(mock->heard.reject && !mock->heard.markers);
+	assert_in_range(mock->heard.revision, 1, 2);
 	mock_expect_end(mock);
 	expect_no_cm(listener);
 	assert_int_equal(count_messages(row->name), 1);

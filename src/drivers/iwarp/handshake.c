@@ -7,6 +7,7 @@
 #include "os/clock.h"
 #include "os/tcp.h"
 
+#define OLDEST_REVISION 1
 #define REVISION 2
 #define OUR_RTRS (VB_MPA_RTR_WRITE | VB_MPA_RTR_READ)
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
@@ -58,8 +59,8 @@ static const char *objection_to(const struct vb_mpa_start *start)
 {
 	if (start->markers)
 		return "it asks for MPA markers, which are not supported";
-	if (start->revision > REVISION)
-		return "its MPA revision is above 2";
+	if (start->revision < OLDEST_REVISION || start->revision > REVISION)
+		return "its MPA revision is neither 1 nor 2";
 	if (start->private_size > VB_CM_DATA_MAX)
 		return "its private data is longer than rdma_cm's 255 bytes";
 	return NULL;
@@ -277,7 +278,7 @@ static struct vb_mpa_start reply_to(const struct iw_conn *conn, const void *data
 {
 	return (struct vb_mpa_start){
 		.kind = VB_MPA_REPLY,
-		.revision = MIN(conn->request.revision, REVISION),
+		.revision = conn->request.revision < REVISION ? OLDEST_REVISION : REVISION,
 		.crc = conn->request.crc || wants_crc(conn),
 		.enhanced = conn->request.enhanced,
 		.private_data = data,
