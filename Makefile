@@ -25,9 +25,9 @@ export PREFIX ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES := gcc libc6-dev cmake libbsd-dev libisal-dev libibverbs-dev librdmacm-dev \
-	libdw-dev libjansson-dev
+	libdw-dev libjansson-dev libncurses-dev
 TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmacm-utils perftest \
-	pkg-config spin valgrind jq iproute2
+	pkg-config spin valgrind iproute2 jq tmux tshark
 MIDDLEWARE_PACKAGES := qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
 	libopenmpi-dev python3-pyverbs
 PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config

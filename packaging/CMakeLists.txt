@@ -12,8 +12,8 @@ write_basic_package_version_file(${prefix}/lib/cmake/Verbena/VerbenaConfigVersio
 
 install(PROGRAMS $<TARGET_FILE:verbena> DESTINATION bin)
 install(DIRECTORY ${prefix}/lib ${prefix}/include ${prefix}/share DESTINATION .
-	PATTERN verbena-check EXCLUDE)
-install(PROGRAMS $<TARGET_FILE:verbena-check> DESTINATION lib/verbena)
+	PATTERN verbena-check EXCLUDE PATTERN verbena-look EXCLUDE)
+install(PROGRAMS $<TARGET_FILE:verbena-check> $<TARGET_FILE:verbena-look> DESTINATION lib/verbena)
 install(DIRECTORY ../docs DESTINATION share/doc/verbena)
 install(FILES ../README.md ../LICENSE DESTINATION share/doc/verbena)
 

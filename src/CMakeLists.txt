@@ -45,12 +45,14 @@ add_custom_command(OUTPUT build_id.h VERBATIM
 	DEPENDS ${all_sources} ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake
 	COMMAND ${CMAKE_COMMAND} -DSOURCES=${CMAKE_CURRENT_SOURCE_DIR} -DOUTPUT=build_id.h
 		-P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+add_custom_target(vb_build_id DEPENDS build_id.h)
 
 # Everything with state. Unit tests link these objects too.
 file(GLOB sources CONFIGURE_DEPENDS
 	util/*.c os/*.c config/*.c wire/*.c core/*.c drivers/*.c
-	drivers/*/*.c cm/*.c chaos/*.c check/*.c observers.c)
-add_library(vb_objects OBJECT ${sources} build_id.h)
+	drivers/*/*.c cm/*.c chaos/*.c check/*.c trace/*.c observers.c)
+add_library(vb_objects OBJECT ${sources})
+add_dependencies(vb_objects vb_build_id)
 target_include_directories(vb_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_target_properties(vb_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 add_runtime_library(vb_library libverbena.so $<TARGET_OBJECTS:vb_objects>)
@@ -69,7 +71,8 @@ target_link_libraries(vb_shim PRIVATE vb_library)
 set_target_properties(vb_shim PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 add_preload_name(vb_shim)
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.c config/*.c chaos/rule.c chaos/verbs.c)
+file(GLOB sources CONFIGURE_DEPENDS cli/*.c config/*.c os/shared_file.c trace/formats.c
+	chaos/rule.c chaos/verbs.c)
 add_executable(verbena ${sources})
 set_target_properties(verbena PROPERTIES INSTALL_RPATH "")
 if(SANITIZE)
@@ -77,4 +80,5 @@ if(SANITIZE)
 endif()
 
 add_subdirectory(cli/check)
+add_subdirectory(cli/look)
 add_subdirectory(cq)

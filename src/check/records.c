@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "check/check.h"
+#include "core/roster.h"
 
 #define QUARANTINE 4096
 
@@ -96,7 +97,7 @@ static void discard(struct vb_record *record)
 	}
 	RB_REMOVE(record_tree, &records, record);
 	vb_list_remove(&record->node);
-	free(record->memory);
+	vb_roster_free(record->memory);
 	free(record);
 }
 

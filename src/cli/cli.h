@@ -26,6 +26,8 @@ __attribute__((format(printf, 1, 2), returns_nonnull)) char *vb_format(const cha
 void vb_set_variable(const char *name, const char *value);
 /* What the options need a supervisor for, and no ancestor sees to. */
 struct vb_duties vb_duties_open(const struct vb_config *config);
+/* Returns the status for a command that has done its work, unless its output was lost. */
+int vb_finish_output(void);
 /* Adds to the end of a list in an allocated string, which starts as NULL. */
 void vb_append(char **list, const char *separator, const char *item);
 
@@ -34,6 +36,10 @@ void vb_append(char **list, const char *separator, const char *item);
 /* Turns the leading flags into VERBENA_* variables and checks them all. Returns what follows. */
 char **vb_take_options(char **arguments);
 _Noreturn void vb_exit_with_help(void);
+
+/* recording.c */
+
+void vb_start_recordings(void);
 
 /* preload.c */
 

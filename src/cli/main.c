@@ -18,6 +18,7 @@ static void run(char **arguments)
 		vb_die(VB_EXIT_USAGE, "run needs a command, as in: verbena run ibv_devices");
 	vb_warn_if_out_of_reach(command[0]);
 	vb_supervise(command);
+	vb_start_recordings();
 	vb_set_preload();
 	execvp(command[0], command);
 	if (errno == ENOENT)
@@ -47,11 +48,31 @@ static void print_environment(char **arguments)
 
 	if (*rest)
 		vb_die(VB_EXIT_USAGE, "env takes only options, not '%.64s'", *rest);
+	vb_start_recordings();
 	vb_set_preload();
 	for (const char *const *variable = vb_preload_variables; *variable; variable++)
 		print_export(*variable);
 	for (const struct vb_option *option = vb_options; option->flag; option++)
 		print_export(option->variable);
+}
+
+/* The two words before the arguments are ours to replace. */
+static void look(char **arguments, char *command)
+{
+	arguments[-2] = vb_format("%s/verbena-look", vb_library_folder());
+	arguments[-1] = command;
+	execv(arguments[-2], arguments - 2);
+	vb_die(VB_EXIT_FAILURE, "cannot run %s: %s", arguments[-2], strerror(errno));
+}
+
+static void list(char **arguments)
+{
+	look(arguments, (char[]){ "ls" });
+}
+
+static void watch(char **arguments)
+{
+	look(arguments, (char[]){ "top" });
 }
 
 static void print_help(char **arguments)
@@ -71,6 +92,8 @@ static const struct command {
 } commands[] = {
 	{ "run", NULL, run },
 	{ "env", NULL, print_environment },
+	{ "ls", NULL, list },
+	{ "top", NULL, watch },
 	{ "--help", "-h", print_help },
 	{ "--version", "-V", print_version },
 	{ 0 },
@@ -95,7 +118,5 @@ static const struct command *find_command(const char *word)
 int main(int argc, char **argv)
 {
 	find_command(argc > 1 ? argv[1] : NULL)->perform(argv + 2);
-	if (fflush(stdout) || ferror(stdout))
-		vb_die(VB_EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
-	return EXIT_SUCCESS;
+	return vb_finish_output();
 }

@@ -16,6 +16,9 @@ void vb_exit_with_help(void)
 	     "Usage:\n"
 	     "  verbena run [OPTION]... [--] COMMAND [ARGUMENT]...   run a program\n"
 	     "  verbena env [OPTION]...                              print exports for a shell\n"
+	     "  verbena ls [--fabric NAME|DIR] [--all] [--json]      list programs' RDMA objects\n"
+	     "  verbena top [--fabric NAME|DIR] [--all] [--interval SECONDS]\n"
+	     "                                                       watch their traffic\n"
 	     "  verbena --help | --version\n"
 	     "\n"
 	     "Options, and the variables that also set them:");

@@ -64,3 +64,10 @@ void vb_append(char **list, const char *separator, const char *item)
 	free(*list);
 	*list = longer;
 }
+
+int vb_finish_output(void)
+{
+	if (fflush(stdout) || ferror(stdout))
+		vb_die(VB_EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
+	return EXIT_SUCCESS;
+}

@@ -3,6 +3,11 @@
 
 #include "cm/driver.h"
 
+/* Events of a newer rdma-core than the headers that we are built with. */
+#define RDMA_CM_EVENT_ADDRINFO_RESOLVED (RDMA_CM_EVENT_TIMEWAIT_EXIT + 1)
+#define RDMA_CM_EVENT_ADDRINFO_ERROR (RDMA_CM_EVENT_TIMEWAIT_EXIT + 2)
+#define RDMA_CM_EVENT_USER (RDMA_CM_EVENT_TIMEWAIT_EXIT + 3)
+
 struct vb_cm_channel {
 	struct rdma_event_channel rdma;
 	struct vb_event_queue queue;
@@ -58,6 +63,7 @@ void vb_cm_device_removed(const struct vb_device *device);
 /* Queues an event whose only parameter is a number. */
 VB_API int vb_cm_write_event(struct vb_cm_id *id, enum rdma_cm_event_type type, int status,
 			     uint64_t argument);
+VB_API const char *vb_cm_event_name(enum rdma_cm_event_type event);
 /* Whether the id has an event, or will get one whatever the program does. */
 VB_API bool vb_cm_event_is_due(const struct vb_cm_id *id);
 

@@ -289,3 +289,19 @@ int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken)
 	let_go(channel);
 	return error;
 }
+
+#define NAME(event) [RDMA_CM_EVENT_##event] = "RDMA_CM_EVENT_" #event
+
+const char *vb_cm_event_name(enum rdma_cm_event_type event)
+{
+	static const char *const names[] = {
+		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	       NAME(ROUTE_RESOLVED),
+		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST),   NAME(CONNECT_RESPONSE),
+		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),       NAME(REJECTED),
+		NAME(ESTABLISHED),    NAME(DISCONNECTED),      NAME(DEVICE_REMOVAL),
+		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR),   NAME(ADDR_CHANGE),
+		NAME(TIMEWAIT_EXIT),  NAME(ADDRINFO_RESOLVED), NAME(ADDRINFO_ERROR),
+	};
+
+	return (size_t)event < vb_count_of(names) ? names[event] : "UNKNOWN EVENT";
+}

@@ -7,12 +7,13 @@
 
 #include "core/hooks.h"
 #include "core/log.h"
+#include "core/roster.h"
 
 #define MAX_ACK_TIMEOUT 31
 
 static struct vb_cm_id *allocate(enum rdma_port_space space, enum ibv_qp_type type)
 {
-	struct vb_cm_id *id = malloc(sizeof(*id));
+	struct vb_cm_id *id = vb_roster_allocate(VB_CM_ID, sizeof(*id));
 
 	if (!id)
 		return NULL;
@@ -52,7 +53,7 @@ int vb_cm_id_create(struct vb_cm_channel *channel, enum rdma_port_space space,
 
 	error = id ? vb_cm_migrate(id, channel) : -ENOMEM;
 	if (error) {
-		free(id);
+		vb_roster_free(id);
 		return error;
 	}
 	vb_hook(born, VB_CM_ID, id);
@@ -75,7 +76,7 @@ int vb_cm_requested(struct vb_cm_id *listener, struct vb_device *device,
 		id ? vb_cm_event_make(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0, param) : NULL;
 
 	if (!event) {
-		free(id);
+		vb_roster_free(id);
 		return -ENOMEM;
 	}
 	id->state = VB_CM_REQUESTED;

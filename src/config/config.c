@@ -214,6 +214,16 @@ static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t
 	return copy_path(config->fabric, text, why, why_size);
 }
 
+static bool parse_capture(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	return copy_path(config->capture, text, why, why_size);
+}
+
+static bool parse_trace(struct vb_config *config, char *text, char *why, size_t why_size)
+{
+	return copy_path(config->trace, text, why, why_size);
+}
+
 static bool parse_mpa(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	while (text && *text) {
@@ -373,6 +383,20 @@ const struct vb_option vb_options[] = {
 		.help = "when checking, ignore the findings that its RULE:PATTERN lines match",
 		.overrides = VB_SUPERVISOR_VARIABLE,
 		.parse = parse_suppress,
+	},
+	{
+		.flag = "--capture",
+		.variable = "VERBENA_CAPTURE",
+		.argument = "FILE",
+		.help = "write the packets to a file for Wireshark",
+		.parse = parse_capture,
+	},
+	{
+		.flag = "--trace",
+		.variable = "VERBENA_TRACE",
+		.argument = "FILE",
+		.help = "write a timeline of requests and events to a file for Perfetto",
+		.parse = parse_trace,
 	},
 	{
 		.flag = "--quiet",

@@ -48,6 +48,7 @@ struct vb_config {
 	uint32_t vendor_id;
 	uint32_t part_id;
 	char fabric[VB_FABRIC_MAX]; /* a name, or an absolute path if it holds a slash */
+	char capture[VB_FABRIC_MAX], trace[VB_FABRIC_MAX]; /* absolute paths, or empty */
 	enum vb_verbosity verbosity;
 	bool check;
 	char report[VB_FABRIC_MAX], suppressions[VB_FABRIC_MAX]; /* absolute, or empty */

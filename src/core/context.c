@@ -9,6 +9,7 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/receive.h"
+#include "core/roster.h"
 #include "core/send.h"
 #include "os/guard.h"
 
@@ -54,7 +55,7 @@ static int open_device(struct vb_device *device)
 
 int vb_context_open(struct vb_device *device, struct vb_context **opened)
 {
-	struct vb_context *context = calloc(1, sizeof(*context));
+	struct vb_context *context = vb_roster_allocate(VB_CONTEXT, sizeof(*context));
 
 	if (!context)
 		return -ENOMEM;
@@ -64,7 +65,7 @@ int vb_context_open(struct vb_device *device, struct vb_context **opened)
 		error = open_device(device);
 	if (error) {
 		vb_event_queue_close(&context->async);
-		free(context);
+		vb_roster_free(context);
 		return error;
 	}
 	vb_guard_install();
@@ -104,8 +105,9 @@ void vb_context_close(struct vb_context *context)
 	drop_events_of(context, NULL);
 	vb_event_queue_close(&context->async);
 	vb_list_remove(&context->node);
+	vb_roster_hide(context);
 	if (!vb_hook_ask(keeps, &context->verbs.context, context))
-		free(context);
+		vb_roster_free(context);
 	if (vb_list_empty(&device->contexts))
 		device->driver->close(device);
 	vb_engine_release();

@@ -7,6 +7,7 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/qp.h"
+#include "core/roster.h"
 
 #define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
@@ -145,7 +146,7 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *a
 		 struct vb_cq **created)
 {
 	int error = check_init(context, attr);
-	struct vb_cq *cq = error ? NULL : calloc(1, sizeof(*cq));
+	struct vb_cq *cq = error ? NULL : vb_roster_allocate(VB_CQ, sizeof(*cq));
 
 	if (!cq)
 		return error ? error : -ENOMEM;
@@ -156,7 +157,7 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *a
 		cq->parent = vb_pd_of(attr->parent_domain);
 	error = vb_cq_resize(cq, (int)attr->cqe);
 	if (error) {
-		free(cq);
+		vb_roster_free(cq);
 		return error;
 	}
 	cq->irregular = vb_observed();

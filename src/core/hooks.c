@@ -1,10 +1,11 @@
 #include "core/hooks.h"
 
-#include <stdlib.h>
-
 #include "core/lock.h"
+#include "core/roster.h"
+#include "core/tap.h"
 
 struct vb_observer *vb_observers;
+const struct vb_tap *vb_tap;
 
 int vb_observers_start(const struct vb_config *config)
 {
@@ -43,12 +44,13 @@ int vb_call_end(const struct vb_call *call, int result)
 
 void vb_handle_free(void *handle)
 {
-	bool enters = vb_observed() && !vb_lock_is_mine();
+	bool enters = !vb_lock_is_mine();
 
 	if (enters)
 		vb_enter();
+	vb_roster_hide(handle);
 	if (!vb_hook_ask(keeps, handle, handle))
-		free(handle);
+		vb_roster_free(handle);
 	if (enters)
 		vb_leave();
 }

@@ -62,7 +62,7 @@ struct vb_observer {
 	void (*born)(enum vb_object_kind kind, void *handle);
 	/* It is still whole. What a closing context discards dies after the context. */
 	void (*dying)(enum vb_object_kind kind, void *handle);
-	/* Returns true to take over a dead handle's memory, and free it later. */
+	/* Returns true to take over a dead handle's memory, and pass it to vb_roster_free later. */
 	bool (*keeps)(void *handle, void *memory);
 	/* The state is set; the driver has not heard, and nothing is flushed. */
 	void (*moved)(struct vb_qp *qp, enum ibv_qp_state from);

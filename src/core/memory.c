@@ -8,6 +8,7 @@
 
 #include "core/hooks.h"
 #include "core/log.h"
+#include "core/roster.h"
 
 #define KNOWN_ACCESS                                                                               \
 	(IBV_ACCESS_LOCAL_WRITE | VB_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |  \
@@ -57,7 +58,7 @@ int vb_mr_create_in(struct vb_object *backing, struct vb_pd *pd, void *memory, s
 
 	if ((iova ^ (uintptr_t)memory) % (size_t)getpagesize())
 		return vb_refuse(EINVAL, "the iova and the address must have one offset in a page");
-	struct vb_mr *mr = calloc(1, sizeof(*mr));
+	struct vb_mr *mr = vb_roster_allocate(VB_MR, sizeof(*mr));
 
 	if (!mr)
 		return -ENOMEM;
@@ -76,7 +77,7 @@ int vb_mr_create_in(struct vb_object *backing, struct vb_pd *pd, void *memory, s
 	if (!error)
 		error = vb_key_add(&mr->region);
 	if (error) {
-		free(mr);
+		vb_roster_free(mr);
 		return error;
 	}
 	mr->ibv = (struct ibv_mr){

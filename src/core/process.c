@@ -9,6 +9,7 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/qp.h"
+#include "core/roster.h"
 #include "core/traffic.h"
 #include "core/xrc.h"
 #include "os/fd.h"
@@ -98,11 +99,24 @@ static void disown(struct vb_context *context)
 		vb_cq_disown(cq);
 }
 
+static void before_fork(void)
+{
+	vb_enter();
+	vb_roster_before_fork();
+}
+
+static void stay_parent(void)
+{
+	vb_roster_after_fork(false);
+	vb_leave();
+}
+
 static void become_child(void)
 {
 	struct vb_device *devices;
 	int count = vb_devices(&devices);
 
+	vb_roster_after_fork(true);
 	vb_fd_close_all();
 	for (int i = 0; i < count; i++) {
 		vb_list_each(context, &devices[i].contexts, struct vb_context, node)
@@ -128,7 +142,7 @@ int vb_process_watch(void)
 		return 0;
 	watching = true;
 	vb_lock_prepare();
-	return -pthread_atfork(vb_enter, vb_leave, become_child);
+	return -pthread_atfork(before_fork, stay_parent, become_child);
 }
 
 __attribute__((destructor)) static void before_exit(void)
@@ -144,7 +158,8 @@ __attribute__((destructor)) static void before_exit(void)
 			devices[i].driver->exit(&devices[i]);
 	/* After the drivers: a peer that is told to disconnect no longer waits for their acks. */
 	vb_list_each(observer, &observers, struct vb_process_observer, node)
-		observer->exit();
+		if (observer->exit)
+			observer->exit();
 	/* Valgrind reports the memory of a thread that is still running as lost. */
 	vb_engine_stop_thread();
 	vb_leave();

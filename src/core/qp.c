@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/multicast.h"
 #include "core/receive.h"
+#include "core/roster.h"
 #include "core/send.h"
 #include "core/xrc.h"
 #include "os/clock.h"
@@ -189,7 +190,7 @@ static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 
 	if (!error && init->qp_type == IBV_QPT_XRC_RECV)
 		return vb_xrc_handle_create(context, init, created);
-	struct vb_qp *qp = error ? NULL : calloc(1, driver->qp_size);
+	struct vb_qp *qp = error ? NULL : vb_roster_allocate(VB_QP, driver->qp_size);
 
 	if (!qp)
 		return error ? error : -ENOMEM;
@@ -225,7 +226,7 @@ static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 		error = driver->create_qp(qp);
 	if (error) {
 		free_queues(qp);
-		free(qp);
+		vb_roster_free(qp);
 		return error;
 	}
 	qp->ibv.handle = vb_object_add(context, &qp->object, VB_QP, vb_qp_discard);
@@ -324,7 +325,7 @@ static void reset(struct vb_qp *qp)
 	qp->heard_in_rtr = false;
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->fault = VB_NO_FAULT;
-	qp->cause[0] = '\0';
+	qp->cause[0] = qp->first_error[0] = '\0';
 	qp->irregular = vb_observed();
 }
 
@@ -371,8 +372,12 @@ void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event)
 		raise_on(handle, event);
 }
 
-void vb_qp_report(const struct vb_qp *qp, const char *heading)
+void vb_qp_report(struct vb_qp *qp, const char *heading)
 {
+	qp->counters.errors++;
+	if (!qp->first_error[0])
+		(void)snprintf(qp->first_error, sizeof(qp->first_error), "%s: %s", heading,
+			       qp->cause);
 	vb_log_error("%s: QP %#x: %s: %s", qp->device->ibv.name, qp->ibv.qp_num, heading,
 		     qp->cause);
 }
@@ -394,7 +399,7 @@ void vb_qp_fail(struct vb_qp *qp, enum ibv_event_type event, const char *format,
 
 const char *vb_qp_state_name(enum ibv_qp_state state)
 {
-	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
+	static const char *const names[] = VB_QP_STATE_NAMES;
 
 	return (size_t)state < vb_count_of(names) ? names[state] : "an unknown state";
 }

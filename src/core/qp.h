@@ -37,6 +37,13 @@ struct vb_xrc_role {
 	unsigned int holds; /* by handles, and by the driver for other processes */
 };
 
+/* Only for `verbena ls` and `verbena top`. Traffic counts for the side that asked for it. */
+struct vb_qp_counters {
+	uint64_t bytes_out; /* of its own requests that succeeded; sq.done counts them */
+	uint64_t bytes_in, requests_in;
+	uint32_t retries, errors;
+};
+
 struct vb_qp {
 	union {
 		struct ibv_qp ibv;
@@ -58,6 +65,7 @@ struct vb_qp {
 	uint32_t opcodes, max_message;
 	unsigned int always_signal; /* IBV_SEND_SIGNALED or nothing */
 	bool irregular;		    /* a request has failed, or the process is observed */
+	struct vb_qp_counters counters;
 	struct vb_builder builder;
 
 	struct vb_work_queue own_rq;
@@ -80,7 +88,8 @@ struct vb_qp {
 	void *keeper;
 	void (*tell_destroyed)(struct vb_qp *qp);
 	enum vb_fault fault; /* if it is in error as a responder; set before `moved` is called */
-	char cause[VB_CAUSE_MAX]; /* of the fault that put it into error */
+	char cause[VB_CAUSE_MAX];	      /* of the fault that put it into error */
+	char first_error[VB_CAUSE_MAX + 100]; /* as it was printed, since the last RESET */
 };
 
 static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
@@ -91,6 +100,13 @@ static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
 static inline bool vb_qp_is_reliable(const struct vb_qp *qp)
 {
 	return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+}
+
+/* The core counts all arrivals but Writes, whose ends only a driver knows. */
+VB_INLINE void vb_qp_count_arrival(struct vb_qp *qp, uint64_t size, bool is_end)
+{
+	qp->counters.bytes_in += size;
+	qp->counters.requests_in += is_end;
 }
 
 static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
@@ -113,10 +129,14 @@ VB_API int vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp
 void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state);
 void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event);
 /* Prints `cause` under a heading such as the completion status. */
-void vb_qp_report(const struct vb_qp *qp, const char *heading);
+void vb_qp_report(struct vb_qp *qp, const char *heading);
 /* For a fault that belongs to no work request: reports it, raises `event` and moves to ERR. */
 VB_COLD VB_PRINTF(3) void vb_qp_fail(struct vb_qp *qp, enum ibv_event_type event,
 				     const char *format, ...);
+#define VB_QP_STATE_NAMES                                                                          \
+	{                                                                                          \
+		"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"                                 \
+	}
 const char *vb_qp_state_name(enum ibv_qp_state state);
 
 /* How long the requester waits for an acknowledgement, and after an RNR NAK with this code. */

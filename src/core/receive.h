@@ -111,6 +111,8 @@ VB_INLINE void vb_receive_complete(struct vb_qp *qp, struct ibv_wc arrival, bool
 	};
 	entry->freed = qp->srq ? &qp->srq->rq.freed : &qp->own_rq.freed;
 	entry->frees = 1;
+	if (!arrival.status && arrival.opcode == IBV_WC_RECV)
+		vb_qp_count_arrival(qp, arrival.byte_len, true);
 	qp->receiving = NULL;
 	vb_cq_publish(qp->recv_cq, solicited);
 }

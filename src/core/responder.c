@@ -101,6 +101,7 @@ static struct vb_reply *queue_reply(struct vb_qp *qp, struct vb_reply reply)
 	struct vb_reply *slot = &qp->replies[qp->replies_accepted++ & qp->reply_mask];
 
 	*slot = reply;
+	vb_qp_count_arrival(qp, reply.source.length, true);
 	return slot;
 }
 

@@ -121,6 +121,7 @@ VB_COLD void vb_send_complete_slowly(struct vb_qp *qp, const struct vb_send *old
 VB_INLINE void vb_send_succeed(struct vb_qp *qp, const struct vb_send *oldest)
 {
 	qp->reads_sent -= vb_send_fetches(oldest);
+	qp->counters.bytes_out += oldest->length;
 	qp->sq.done++;
 	if (oldest->flags & IBV_SEND_SIGNALED)
 		vb_send_report(qp, oldest, IBV_WC_SUCCESS);

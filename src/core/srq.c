@@ -6,6 +6,7 @@
 #include "core/hooks.h"
 #include "core/log.h"
 #include "core/receive.h"
+#include "core/roster.h"
 #include "core/xrc.h"
 
 static void discard_srq(struct vb_object *object)
@@ -27,11 +28,11 @@ int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_sr
 		return vb_refuse(EINVAL, "an SRQ takes 1 to %d requests of up to %d SGEs",
 				 limits->max_srq_wr, limits->max_srq_sge);
 	int error = vb_object_admit(context, VB_SRQ);
-	struct vb_srq *srq = error ? NULL : calloc(1, sizeof(*srq));
+	struct vb_srq *srq = error ? NULL : vb_roster_allocate(VB_SRQ, sizeof(*srq));
 
 	if (!srq ||
 	    vb_receive_queue_init(&srq->rq, &pd->ibv, attr->max_wr, MAX(attr->max_sge, 1))) {
-		free(srq);
+		vb_roster_free(srq);
 		return error ? error : -ENOMEM;
 	}
 	srq->ibv = (struct ibv_srq){

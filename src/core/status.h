@@ -18,7 +18,7 @@ static inline const char *vb_status_name(enum ibv_wc_status status)
 		STATUS(IBV_WC_REM_INV_RD_REQ_ERR), STATUS(IBV_WC_REM_ABORT_ERR),
 		STATUS(IBV_WC_INV_EECN_ERR),	   STATUS(IBV_WC_INV_EEC_STATE_ERR),
 		STATUS(IBV_WC_FATAL_ERR),	   STATUS(IBV_WC_RESP_TIMEOUT_ERR),
-		STATUS(IBV_WC_GENERAL_ERR),
+		STATUS(IBV_WC_GENERAL_ERR),	   STATUS(IBV_WC_SUCCESS),
 	};
 #undef STATUS
 	return (size_t)status < vb_count_of(names) && names[status] ? names[status] : "an error";

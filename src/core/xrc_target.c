@@ -5,6 +5,7 @@
 #include "core/hooks.h"
 #include "core/log.h"
 #include "core/responder.h"
+#include "core/roster.h"
 #include "core/xrc.h"
 
 #define OPEN_MASK (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
@@ -16,13 +17,13 @@ static void free_target(struct vb_qp *target)
 {
 	free(target->shared_copy);
 	free(target->replies);
-	free(target);
+	vb_roster_free(target);
 }
 
 int vb_xrc_target_create(struct vb_xrc_domain *domain, uint32_t number, struct vb_qp **created)
 {
 	const struct vb_driver *driver = domain->device->driver;
-	struct vb_qp *target = calloc(1, driver->qp_size);
+	struct vb_qp *target = vb_roster_allocate(VB_QP, driver->qp_size);
 
 	if (!target)
 		return -ENOMEM;

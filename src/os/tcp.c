@@ -73,6 +73,17 @@ int vb_tcp_accept(int listener, struct sockaddr_storage *local, struct sockaddr_
 	return fd;
 }
 
+int vb_tcp_connected_from(int socket, struct sockaddr_storage *local)
+{
+	struct tcp_info info = { 0 };
+	socklen_t info_size = sizeof(info), size = sizeof(*local);
+
+	getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &info_size);
+	if (info.tcpi_state == TCP_SYN_SENT || info.tcpi_state == TCP_CLOSE)
+		return info.tcpi_state == TCP_CLOSE ? -ENOTCONN : -EAGAIN;
+	return (int)result_of(getsockname(socket, (struct sockaddr *)local, &size));
+}
+
 void vb_tcp_tune(int socket, uint8_t tos, bool within_host)
 {
 	set(socket, IPPROTO_TCP, TCP_NODELAY, true);

@@ -22,6 +22,8 @@ int vb_tcp_listen(int socket);
 int vb_tcp_accept(int listener, struct sockaddr_storage *local, struct sockaddr_storage *remote);
 /* Only starts to connect. Until that is done, sending gives -EAGAIN; if it fails, the cause. */
 int vb_tcp_connect(int socket, const struct sockaddr *address, socklen_t size);
+/* Gives -EAGAIN while it is connecting. Leaves the cause of a failure for sending to give. */
+int vb_tcp_connected_from(int socket, struct sockaddr_storage *local);
 
 /* Sends without delay, and notices a host that has vanished. Call it before connecting. */
 void vb_tcp_tune(int socket, uint8_t tos, bool within_host);

@@ -29,9 +29,14 @@ bool vb_gid_is_ipv4(const union ibv_gid *gid)
 	return !memcmp(gid->raw, mapped_prefix, sizeof(mapped_prefix));
 }
 
+size_t vb_ip_header_size(const union ibv_gid *gid)
+{
+	return vb_gid_is_ipv4(gid) ? IPV4_SIZE : IPV6_SIZE;
+}
+
 size_t vb_roce_overhead(const union ibv_gid *gid)
 {
-	return (vb_gid_is_ipv4(gid) ? IPV4_SIZE : IPV6_SIZE) + UDP_SIZE;
+	return vb_ip_header_size(gid) + UDP_SIZE;
 }
 
 static void put_ipv4(uint8_t *header, const struct vb_route *route, uint16_t id, size_t size)
@@ -58,15 +63,44 @@ static void put_ipv6(uint8_t *header, const struct vb_route *route, size_t size)
 	memcpy(header + 24, &route->destination, sizeof(route->destination));
 }
 
+/* The Internet checksum, of at most 64 KiB and a number. */
+static uint16_t checksum(const uint8_t *bytes, size_t size, uint32_t sum)
+{
+	for (size_t at = 0; at + 1 < size; at += 2)
+		sum += vb_get_be16(bytes + at);
+	if (size % 2)
+		sum += (uint32_t)bytes[size - 1] << 8;
+	sum = (sum & 0xffff) + (sum >> 16);
+	return (uint16_t) ~(sum + (sum >> 16));
+}
+
 /* Zero for a header that holds its checksum. */
 static uint16_t ipv4_checksum(const uint8_t *header)
 {
-	uint32_t sum = 0;
+	return checksum(header, IPV4_SIZE, 0);
+}
 
-	for (size_t at = 0; at < IPV4_SIZE; at += 2)
-		sum += vb_get_be16(header + at);
-	sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t) ~(sum + (sum >> 16));
+void vb_ip_seal(uint8_t *packet, const struct vb_route *route, uint8_t protocol, uint16_t ip_id,
+		size_t size)
+{
+	size_t header = vb_ip_header_size(&route->source), addresses = header == IPV4_SIZE ? 8 : 32;
+	uint8_t *field = packet + header + (protocol == IPPROTO_UDP ? 6 : 16);
+
+	memset(packet, 0, header);
+	if (header == IPV4_SIZE) {
+		put_ipv4(packet, route, ip_id, size - UDP_SIZE);
+		packet[9] = protocol;
+		vb_put_be16(packet + 10, ipv4_checksum(packet));
+	} else {
+		put_ipv6(packet, route, size - UDP_SIZE);
+		packet[6] = protocol;
+	}
+	/* The addresses end either header, and are most of the pseudo-header. */
+	vb_put_be16(field, 0);
+	uint16_t sum =
+		checksum(packet + header - addresses, addresses + size, protocol + (uint32_t)size);
+
+	vb_put_be16(field, sum || protocol != IPPROTO_UDP ? sum : UINT16_MAX);
 }
 
 void vb_grh_build(uint8_t grh[VB_GRH_SIZE], const struct vb_route *route, size_t packet_size)

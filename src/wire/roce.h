@@ -19,6 +19,12 @@ bool vb_gid_is_ipv4(const union ibv_gid *gid);
 /* The size of the IP and UDP headers. */
 size_t vb_roce_overhead(const union ibv_gid *gid);
 
+size_t vb_ip_header_size(const union ibv_gid *gid);
+/* Writes the IP header before a UDP datagram or TCP segment of this size, and that one's checksum.
+ */
+void vb_ip_seal(uint8_t *packet, const struct vb_route *route, uint8_t protocol, uint16_t ip_id,
+		size_t size);
+
 /* The network header as a datagram's receiver gets it. IPv4's is the second half. */
 void vb_grh_build(uint8_t grh[VB_GRH_SIZE], const struct vb_route *route, size_t packet_size);
 /* Reads InfiniBand's own form too. Returns false if it is none of the three. */

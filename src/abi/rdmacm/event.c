@@ -61,18 +61,7 @@ int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, in
 	return VB_ON_ID(id, vb_cm_write_event(vb_cm_id_of(id), event, status, arg));
 }
 
-#define NAME(event) [RDMA_CM_EVENT_##event] = "RDMA_CM_EVENT_" #event
-
 const char *rdma_event_str(enum rdma_cm_event_type event)
 {
-	static const char *const names[] = {
-		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	       NAME(ROUTE_RESOLVED),
-		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST),   NAME(CONNECT_RESPONSE),
-		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),       NAME(REJECTED),
-		NAME(ESTABLISHED),    NAME(DISCONNECTED),      NAME(DEVICE_REMOVAL),
-		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR),   NAME(ADDR_CHANGE),
-		NAME(TIMEWAIT_EXIT),  NAME(ADDRINFO_RESOLVED), NAME(ADDRINFO_ERROR),
-	};
-
-	return (size_t)event < vb_count_of(names) ? names[event] : "UNKNOWN EVENT";
+	return vb_cm_event_name(event);
 }

@@ -6,9 +6,6 @@
 #ifndef RAI_SA
 #define RAI_SA 0x10
 #define RAI_DNS 0x20
-#define RDMA_CM_EVENT_ADDRINFO_RESOLVED (RDMA_CM_EVENT_TIMEWAIT_EXIT + 1)
-#define RDMA_CM_EVENT_ADDRINFO_ERROR (RDMA_CM_EVENT_TIMEWAIT_EXIT + 2)
-#define RDMA_CM_EVENT_USER (RDMA_CM_EVENT_TIMEWAIT_EXIT + 3)
 #endif
 
 int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,

@@ -8,7 +8,7 @@ add_preload_name(vb_release)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c ../../config/*.c)
 add_executable(verbena-check ${sources} ../util.c ../../check/rules.c ../../os/mailbox.c
-	../../chaos/rule.c ../../chaos/verbs.c)
+	../../chaos/rule.c ../../chaos/verbs.c ../json/text.c)
 target_link_libraries(verbena-check PRIVATE ${LIBDW} ${JANSSON} -l:libstdc++.so.6)
 set_target_properties(verbena-check PROPERTIES INSTALL_RPATH ""
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

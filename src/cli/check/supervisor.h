@@ -9,6 +9,7 @@
 
 #include "check/rules.h"
 #include "cli/cli.h"
+#include "cli/json/text.h"
 #include "config/config.h"
 
 /* findings.c */
@@ -17,8 +18,6 @@
 void vb_findings_receive(const char *message, size_t size, pid_t sender);
 /* Prints what was held back, and the summary. Returns all that was printed. */
 json_t *vb_findings_conclude(bool command_failed, long *errors, long *suppressed);
-/* Any bytes, as a JSON string that is safe to print. */
-json_t *vb_json_text(const char *text);
 const char *vb_json_get(const json_t *object, const char *key);
 
 /* faults.c */

@@ -92,6 +92,8 @@ VB_INLINE enum vb_fault take_message(struct ibta_qp *qp, const struct vb_ib_pack
 	rx->message = packet->traits & MESSAGES;
 	if (!(packet->traits & VB_IB_LAST))
 		return VB_NO_FAULT;
+	if (!send)
+		vb_qp_count_arrival(core, rx->offset, true);
 	if (receives)
 		complete(qp, packet);
 	rx->msn++;

@@ -101,6 +101,7 @@ void ibta_retry_progress(struct ibta_qp *qp)
 
 static void go_back(struct ibta_qp *qp)
 {
+	qp->core.counters.retries++;
 	qp->tx.recovering = true;
 	qp->tx.timed_at = 0;
 	ibta_requests_rewind(qp);

@@ -157,6 +157,8 @@ static bool serve(struct vb_traffic *traffic, unsigned int events, enum vb_pass 
 		else if (!vb_tcp_discard(traffic->fd))
 			size = 0;
 		if (size <= 0 && size != -EAGAIN) {
+			if (vb_tapped())
+				iw_tap_end(conn, IW_IN);
 			lose(conn, (int)size);
 			return true;
 		}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cm/driver.h"
+#include "core/tap.h"
 #include "core/traffic.h"
 #include "core/watch.h"
 #include "util/bet.h"
@@ -67,6 +68,18 @@ struct iw_pace {
 	struct vb_bet more_comes, answer_comes;
 };
 
+enum iw_direction {
+	IW_OUT,
+	IW_IN,
+};
+
+/* For a capture. */
+struct iw_tap {
+	uint32_t passed[2]; /* bytes, by direction */
+	bool decided[2], shows[2];
+	uint32_t output_shown;
+};
+
 struct iw_conn {
 	struct vb_list node;
 	enum iw_phase phase;
@@ -90,6 +103,7 @@ struct iw_conn {
 	struct vb_mpa_start request; /* ours or the peer's */
 	uint8_t frame[VB_MPA_START_MAX];
 	size_t frame_size;
+	struct iw_tap tap;
 };
 
 struct iw_qp {
@@ -147,6 +161,16 @@ void iw_frame_terminate(struct iw_conn *conn, const struct vb_terminate *termina
 void iw_pace_posted(struct vb_qp *qp);
 bool iw_pace_transmit(struct iw_conn *conn);
 void iw_pace_heard_write(struct iw_conn *conn, enum vb_pass pass);
+
+/* tap.c, only while vb_tapped() */
+
+VB_COLD void iw_tap_bytes(struct iw_conn *conn, enum iw_direction direction, const uint8_t *bytes,
+			  size_t size);
+/* Our MPA request or reply is about to go. Returns false if it must wait for the connection. */
+VB_COLD bool iw_tap_start_frame(struct iw_conn *conn, const uint8_t *frame, size_t size);
+/* So are the FPDUs in the output buffer, which has no holes. */
+VB_COLD void iw_tap_output(struct iw_conn *conn);
+VB_COLD void iw_tap_end(struct iw_conn *conn, enum iw_direction direction);
 
 /* terminate.c */
 

@@ -31,6 +31,9 @@ static int send_frame(struct iw_conn *conn, const struct vb_mpa_start *start)
 {
 	uint8_t frame[VB_MPA_START_MAX];
 	struct iovec whole = { frame, vb_mpa_start_put(frame, start) };
+
+	if (vb_tapped() && !iw_tap_start_frame(conn, frame, whole.iov_len))
+		return -EAGAIN;
 	ssize_t size = vb_tcp_send(conn->watch.fd, &whole, 1);
 
 	if (size < 0)
@@ -51,6 +54,8 @@ static int receive_frame(struct iw_conn *conn, enum vb_mpa_kind kind, struct vb_
 			return size ? (int)size : -ECONNRESET;
 		conn->frame_size += (size_t)size;
 	}
+	if (vb_tapped())
+		iw_tap_bytes(conn, IW_IN, conn->frame, conn->frame_size);
 	return missing;
 }
 

@@ -17,7 +17,8 @@ static void take_write(struct iw_conn *conn, const struct vb_segment *segment)
 	/* An empty one names no memory (RFC 5041, 5.2). */
 	if (!segment->size)
 		return;
-	vb_responder_write(conn->qp, target, 0, segment->payload, segment->size);
+	if (!vb_responder_write(conn->qp, target, 0, segment->payload, segment->size))
+		vb_qp_count_arrival(conn->qp, segment->size, segment->last);
 	conn->rx.writes += segment->last;
 }
 
@@ -243,6 +244,8 @@ ssize_t iw_receive(struct iw_conn *conn)
 		if (input->end - input->start < fpdu_size)
 			break;
 		input->start += fpdu_size;
+		if (vb_tapped())
+			iw_tap_bytes(conn, IW_IN, fpdu, fpdu_size);
 		take_fpdu(conn, fpdu);
 	}
 	keep_rest(input);

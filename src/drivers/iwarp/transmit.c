@@ -402,10 +402,15 @@ static bool send_batch(struct iw_conn *conn)
 
 	batch.hole_count = 0;
 	if (tx->output.start == tx->output.end) {
-		tx->output.start = tx->output.end = 0;
+		tx->output.start = tx->output.end = conn->tap.output_shown = 0;
 		fill_batch(conn, &batch);
 		if (!tx->output.end)
 			return false;
+	}
+	if (vb_tapped()) {
+		fill_holes(conn, &batch);
+		batch.hole_count = 0;
+		iw_tap_output(conn);
 	}
 	ssize_t size = write_batch(conn, &batch);
 
@@ -441,6 +446,8 @@ bool iw_transmit(struct iw_conn *conn)
 	if (batches == BATCHES_PER_CALL) {
 		vb_traffic_defer(&conn->traffic);
 	} else if (conn->phase != IW_STREAMING && !tx->blocked) {
+		if (vb_tapped())
+			iw_tap_end(conn, IW_OUT);
 		vb_tcp_stop_sending(conn->traffic.fd);
 		tx->shut = true;
 	}

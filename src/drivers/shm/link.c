@@ -91,7 +91,9 @@ static int send_hello(int socket, int ring)
 static int create_link(uint32_t node, struct shm_socket *socket, struct shm_link **created)
 {
 	struct shm_link *link = calloc(1, sizeof(*link));
-	int ring = link ? vb_segment_create("verbena-ring", sizeof(*link->out)) : -ENOMEM;
+	int ring = link && shm_tap_open(link)
+			   ? vb_segment_create("verbena-ring", sizeof(*link->out))
+			   : -ENOMEM;
 	int error = MIN(ring, 0);
 
 	if (!error) {
@@ -103,6 +105,8 @@ static int create_link(uint32_t node, struct shm_socket *socket, struct shm_link
 	vb_fd_close(ring);
 	if (error) {
 		vb_segment_unmap(link ? link->out : NULL, sizeof(*link->out));
+		if (link)
+			shm_tap_close(link);
 		free(link);
 		return error;
 	}
@@ -139,6 +143,7 @@ static void destroy_link(struct shm_link *link)
 		vb_fd_close(link->peer_bell);
 	}
 	vb_segment_unmap(link->out, sizeof(*link->out));
+	shm_tap_close(link);
 	free(link);
 }
 

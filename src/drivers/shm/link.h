@@ -5,6 +5,7 @@
 #pragma once
 
 #include "drivers/shm/node.h"
+#include "drivers/shm/tap.h"
 #include "util/bet.h"
 #include "util/number.h"
 
@@ -16,6 +17,7 @@ struct shm_flight {
 
 struct shm_link {
 	struct vb_list node;
+	struct shm_tap *tap; /* only for a capture */
 
 	struct shm_ring *in; /* NULL until the peer's hello comes, as is its status */
 	uint32_t consumed, refused;
@@ -200,6 +202,8 @@ VB_INLINE void shm_link_publish(struct shm_link *link, struct shm_room room)
 		room.frame->chunk.size = room.size;
 	}
 	room.frame->receipt = shm_link_receipt(link);
+	if (vb_unlikely(link->tap))
+		shm_tap_sending(link, room.frame, room.bytes, room.size);
 	link->data_ends[link->produced % SHM_SLOTS] = link->data_produced = room.data_end;
 	/* Release: the consumer reads nothing of a frame, or its bytes, before it sees the stamp.
 	 */

@@ -121,6 +121,7 @@ VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_frame *fr
 
 	if (vb_unlikely(fault) || !piece.last)
 		return fault;
+	vb_qp_count_arrival(&qp->core, frame->length, true);
 	if (immediate)
 		complete(qp, frame, IBV_WC_RECV_RDMA_WITH_IMM);
 	else

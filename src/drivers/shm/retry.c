@@ -49,6 +49,7 @@ static void try_again(struct vb_timer *timer)
 {
 	struct shm_qp *qp = qp_of_timer(timer);
 
+	qp->core.counters.retries++;
 	if (qp->link)
 		shm_transmit_by_ring(qp);
 	else

@@ -88,6 +88,8 @@ VB_INLINE bool take_receipt(struct shm_link *link, uint32_t receipt)
 	/* One that came in a frame may be older than the last that we looked at. */
 	if (count - 1 >= link->produced - link->receipted)
 		return false;
+	if (vb_unlikely(link->tap))
+		shm_tap_receipted(link, end);
 	if (vb_unlikely(receipt >> SHM_CONSUMED_BITS != link->refusals_seen)) {
 		link->refusals_seen = receipt >> SHM_CONSUMED_BITS;
 		take_verdicts(link, end);
@@ -229,6 +231,16 @@ VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct s
 	return (struct shm_verdict){ SHM_ACCEPTED, 0 };
 }
 
+VB_COLD static struct shm_verdict deliver_tapped(struct shm_link *link, struct shm_arrival *arrival)
+{
+	if (locate_bytes(link, arrival))
+		shm_tap_arrives(link, arrival);
+	struct shm_verdict verdict = deliver(link, arrival);
+
+	shm_tap_judged(link, verdict);
+	return verdict;
+}
+
 VB_INLINE const struct shm_frame *next_frame(const struct shm_link *link)
 {
 	const struct shm_frame *frame = &link->in->frames[link->consumed % SHM_SLOTS];
@@ -262,7 +274,9 @@ VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm
 		__asm__("" : "+m"(arrival.frame));
 		if (link->produced != link->receipted)
 			take_receipt(link, arrival.frame.receipt);
-		if (!shm_small_request_arrives(link, &arrival.frame, &verdict))
+		if (vb_unlikely(link->tap))
+			verdict = deliver_tapped(link, &arrival);
+		else if (!shm_small_request_arrives(link, &arrival.frame, &verdict))
 			verdict = deliver(link, &arrival);
 		if (vb_unlikely(verdict.refusal)) {
 			link->in->verdicts[link->consumed % SHM_SLOTS] = verdict;

@@ -5,6 +5,7 @@
 
 #include "core/log.h"
 #include "core/multicast.h"
+#include "core/tap.h"
 #include "drivers/udp/udp.h"
 #include "os/fd.h"
 #include "os/random.h"
@@ -171,6 +172,8 @@ void udp_send(void *state, const struct vb_route *route, const struct ibta_frame
 			vb_icrc_seal(&sealed, (uint16_t)id, frames[id].bytes, frames[id].size);
 			run.size += frames[id].size;
 		}
+		if (vb_tapped())
+			udp_tap_sending(channel, &sealed, frames, length);
 		int error = vb_udp_send(channel->sender, &to.any, vb_address_size(&to), &run);
 
 		/* Before Linux 6.11, a run needs an interface that computes checksums. */
@@ -196,7 +199,7 @@ static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
 		ibta_link_drops(&vb_udp_driver, IBTA_DROP_CORRUPT);
 	else if (vb_unlikely(channel->multicast))
 		return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) == VB_MULTICAST_QPN;
-	else if (vb_unlikely(vb_get_be24(frame->bytes + VB_BTH_QPN_AT) % IBTA_QPS == 0))
+	else if (vb_unlikely(udp_is_probe(frame)))
 		udp_probe_arrives(channel, route, frame);
 	else if (vb_unlikely(udp_addressee(&channel->roster, frame) != udp_self.block))
 		udp_stray_keep(channel, route, frame);
@@ -225,6 +228,8 @@ int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IB
 		struct ibta_frame frame = { channel->arrivals + at,
 					    MIN(run.datagram_size, run.size - at) };
 
+		if (vb_tapped())
+			udp_tap_received(channel, route, &frame, id);
 		if (!is_ours(channel, route, &frame, id))
 			continue;
 		if (count < IBTA_BATCH_PACKETS)

@@ -27,6 +27,13 @@ struct udp_roster {
 	} * services;
 };
 
+#define UDP_SHOWN_SENDERS 64
+
+struct udp_sender {
+	union ibv_gid address;
+	uint64_t port;
+};
+
 struct udp_channel {
 	struct vb_list entry;
 	union ibv_gid local;
@@ -50,6 +57,9 @@ struct udp_channel {
 		uint64_t sorted_at;
 	} strays;
 	uint8_t arrivals[VB_UDP_LARGEST];
+
+	bool announced; /* this and the next are for a capture */
+	struct udp_sender shown_senders[UDP_SHOWN_SENDERS];
 };
 
 /* This process. */
@@ -122,6 +132,18 @@ void udp_tie(uint32_t block);
 void udp_watch(const union ibv_gid *host, uint32_t block);
 /* Hands over a packet that was steered wrongly; with none, only the news that some might be. */
 void udp_forward(uint32_t block, const struct vb_route *route, const struct ibta_frame *frame);
+
+/* By which this host's processes find each other's sockets. It is no program's traffic. */
+static inline bool udp_is_probe(const struct ibta_frame *frame)
+{
+	return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) % IBTA_QPS == 0;
+}
+
+/* tap.c */
+VB_COLD void udp_tap_sending(struct udp_channel *channel, const struct vb_route *route,
+			     const struct ibta_frame *frames, size_t count);
+VB_COLD void udp_tap_received(struct udp_channel *channel, const struct vb_route *route,
+			      const struct ibta_frame *frame, uint16_t likely_id);
 
 /* ports.c */
 struct udp_binding {

@@ -1,0 +1,7 @@
+/* For the programs that write JSON. */
+#pragma once
+
+#include <jansson.h>
+
+/* Any bytes as a string that is valid, and that a terminal would only show. */
+json_t *vb_json_text(const char *text);

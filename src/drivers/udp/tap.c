@@ -1,0 +1,67 @@
+/* Shows packets to a capture, with the IP and UDP headers that the kernel adds or took away. */
+#include "core/tap.h"
+
+#include "drivers/udp/udp.h"
+#include "wire/ib.h"
+
+#define UDP_HEADER_SIZE 8
+
+static struct udp_sender sender_of(const struct vb_route *route)
+{
+	return (struct udp_sender){ route->source, route->source_port };
+}
+
+static void show(const struct vb_route *route, uint16_t ip_id, const struct ibta_frame *frame)
+{
+	size_t headers = vb_roce_overhead(&route->source), size = UDP_HEADER_SIZE + frame->size;
+	uint8_t *packet = vb_tap->add(VB_MEDIUM_IP, headers + frame->size);
+	uint8_t *udp = packet + headers - UDP_HEADER_SIZE;
+
+	vb_put_be16(udp, route->source_port);
+	vb_put_be16(udp + 2, VB_ROCE_PORT);
+	vb_put_be16(udp + 4, (uint16_t)size);
+	memcpy(packet + headers, frame->bytes, frame->size);
+	vb_ip_seal(packet, route, IPPROTO_UDP, ip_id, size);
+}
+
+void udp_tap_sending(struct udp_channel *channel, const struct vb_route *route,
+		     const struct ibta_frame *frames, size_t count)
+{
+	const struct udp_sender self = sender_of(route);
+
+	if (!channel->announced)
+		vb_tap->announce(&self, sizeof(self));
+	channel->announced = true;
+	for (size_t id = 0; id < count; id++)
+		if (!udp_is_probe(&frames[id]))
+			show(route, (uint16_t)id, &frames[id]);
+	vb_tap->flush();
+}
+
+/* The answer is kept, because a sender's last packets may be read after it has gone. */
+static bool is_shown_by_sender(struct udp_channel *channel, const struct vb_route *route)
+{
+	const struct udp_sender sender = sender_of(route);
+	struct udp_sender *known = &channel->shown_senders[sender.port % UDP_SHOWN_SENDERS];
+
+	if (memcmp(known, &sender, sizeof(sender)) != 0 &&
+	    !vb_tap->is_announced(&sender, sizeof(sender)))
+		return false;
+	*known = sender;
+	return true;
+}
+
+void udp_tap_received(struct udp_channel *channel, const struct vb_route *route,
+		      const struct ibta_frame *frame, uint16_t likely_id)
+{
+	bool is_whole = frame->size >= VB_BTH_SIZE + VB_ICRC_SIZE;
+
+	if ((is_whole && udp_is_probe(frame)) || is_shown_by_sender(channel, route))
+		return;
+	int id = is_whole ? vb_icrc_verify(route, likely_id, frame->bytes, frame->size,
+					   &channel->memo)
+			  : -1;
+
+	show(route, id < 0 ? likely_id : (uint16_t)id, frame);
+	vb_tap->flush();
+}

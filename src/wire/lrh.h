@@ -1,0 +1,18 @@
+/* What an InfiniBand link puts around a transport packet: the route headers, and a second CRC. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+struct vb_ib_route {
+	uint16_t source, destination; /* LIDs */
+	uint8_t service_level;
+	bool is_global; /* and so has the rest */
+	uint8_t hop_limit;
+	uint32_t class_and_flow;
+	union ibv_gid source_gid, destination_gid;
+};
+
+size_t vb_lrh_size(const struct vb_ib_route *route, size_t packet_size);
+/* Writes the headers, and zeros for both CRCs. Returns where the transport packet goes. */
+uint8_t *vb_lrh_wrap(uint8_t *bytes, const struct vb_ib_route *route, size_t packet_size);

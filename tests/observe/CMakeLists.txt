@@ -1,0 +1,21 @@
+foreach(program ls traffic)
+	add_executable(observe_${program} ${program}.c)
+	target_link_libraries(observe_${program} PRIVATE harness)
+endforeach()
+target_link_libraries(observe_ls PRIVATE jansson)
+target_compile_definitions(observe_ls PRIVATE VERBENA="$<TARGET_FILE:verbena>")
+
+function(add_script_test name device)
+	add_test(NAME observe.${device}.${name} COMMAND ${PROJECT_SOURCE_DIR}/tools/isolate
+		${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${device} ${name})
+	set_tests_properties(observe.${device}.${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(device ib iwarp roce)
+	add_device_test(observe.${device}.ls ${device} $<TARGET_FILE:observe_ls>)
+	add_script_test(capture ${device})
+	add_script_test(trace ${device})
+endforeach()
+foreach(name killed full_disk bad_paths top)
+	add_script_test(${name} ib)
+endforeach()
