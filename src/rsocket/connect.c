@@ -49,6 +49,19 @@ static int read_address(const struct rs_socket *socket, const struct given_addre
 	return address->any.sa_family == socket->family ? 0 : -EAFNOSUPPORT;
 }
 
+static bool is_local(union vb_address address)
+{
+	struct rdma_cm_id *probe;
+
+	vb_address_set_port(&address, 0);
+	if (rdma_create_id(NULL, &probe, NULL, RDMA_PS_TCP))
+		return false;
+	bool bound = !rdma_bind_addr(probe, &address.any);
+
+	rdma_destroy_id(probe);
+	return bound;
+}
+
 static ssize_t bind_socket(struct rs_socket *socket, void *given)
 {
 	union vb_address address;
@@ -56,8 +69,9 @@ static ssize_t bind_socket(struct rs_socket *socket, void *given)
 
 	if (error || !rdma_bind_addr(socket->id, &address.any))
 		return error;
-	/* rdma_cm has its own word for a clash with a wildcard. */
-	return errno == EADDRNOTAVAIL && vb_address_port(&address) ? -EADDRINUSE : -errno;
+	error = -errno;
+	/* rdma_cm has one errno for a foreign address and for a clash with a wildcard. */
+	return error == -EADDRNOTAVAIL && is_local(address) ? -EADDRINUSE : error;
 }
 
 int rbind(int socket, const struct sockaddr *addr, socklen_t addrlen)

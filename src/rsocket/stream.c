@@ -270,9 +270,8 @@ static bool complete(struct rs_stream *stream, const struct ibv_wc *wc)
 	}
 	if (is_receive) {
 		stream->flushed = stream->flushed ||
-				  !take_message(stream, stream->inbox[wc->wr_id], wc->byte_len) ||
-				  post_receive(stream, wc->wr_id);
-		return !stream->flushed;
+				  !take_message(stream, stream->inbox[wc->wr_id], wc->byte_len);
+		return !stream->flushed && !post_receive(stream, wc->wr_id);
 	}
 	stream->in_flight--;
 	stream->out.tail += (uint32_t)wc->wr_id;

@@ -233,6 +233,10 @@ static void a_refused_socket_can_call_again(void **state)
 
 	listen_on(&open);
 	assert_fails_errno(rbind(fd, &open.any, sizeof(open.v4)), EADDRINUSE);
+	shut = address_of("0.0.0.0", open.v4.sin_port);
+	assert_fails_errno(rbind(fd, &shut.any, sizeof(shut.v4)), EADDRINUSE);
+	shut = address_of("203.0.113.1", open.v4.sin_port);
+	assert_fails_errno(rbind(fd, &shut.any, sizeof(shut.v4)), EADDRNOTAVAIL);
 	close_now(listen_on(&shut));
 	assert_fails_errno(rconnect(fd, &shut.any, sizeof(shut.v4)), ECONNREFUSED);
 	assert_ok(rconnect(fd, &open.any, sizeof(open.v4)));
