@@ -104,7 +104,7 @@ int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds, stru
 		if (one->revents & POLLNVAL)
 			return vb_as_minus_one(-EBADF);
 		for (size_t k = 0; k < vb_count_of(kinds); k++) {
-			if (!(one->events & kinds[k].asked))
+			if (!kinds[k].set || !(one->events & kinds[k].asked))
 				continue;
 			if (one->revents & kinds[k].ready)
 				ready++;

@@ -208,7 +208,7 @@ ssize_t rs_persist(struct rs_socket *socket, rs_attempt *attempt, void *argument
 		   enum rs_patience patience)
 {
 	struct persistence call = {
-		.wait = { attempt_again, timeout_of(socket, patience), socket },
+		.wait = { attempt_again, timeout_of(socket, patience), .only = socket },
 		.fd = socket->fd,
 		.serial = socket->serial,
 		.attempt = attempt,

@@ -380,7 +380,7 @@ static void a_blocked_call_yields_to_signals_cancellation_and_close(void **state
 {
 	struct sockets ends = connected();
 	pthread_t thread;
-	void *result;
+	void *result = NULL;
 
 	assert_ok(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = do_nothing }, NULL));
 	assert_ok(pthread_create(&thread, NULL, receive_a_byte, &ends.b));
