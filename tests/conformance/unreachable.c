@@ -119,6 +119,26 @@ static void timeout_zero_waits_for_ever(void **state)
 	expect(p.a->send_cq, 0, IBV_WC_WR_FLUSH_ERR);
 }
 
+/* Whatever the first had sent before it failed is refused, and that is nothing to the second. */
+static void a_failed_queue_pair_does_not_disturb_its_neighbour(void **state)
+{
+	struct pair failing = pair_unconnected(DEFAULTS);
+	struct pair sound = pair_open(DEFAULTS);
+	struct ibv_mr wrong = *failing.a->mr;
+
+	capture_messages();
+	exchange(sound.a, sound.b);
+	bring_up(failing.a, IBV_QPS_RTS);
+	wrong.lkey ^= 1;
+	post_recv(sound.b, .id = 1);
+	post(failing.a, .op = IBV_WR_SEND, .length = 8, .local = &wrong);
+	post(sound.a, .op = IBV_WR_SEND, .id = 2);
+	expect(failing.a->send_cq, 0, IBV_WC_LOC_PROT_ERR);
+	expect_ok(sound.b->recv_cq, 1);
+	expect_ok(sound.a->send_cq, 2);
+}
+
 RUN_TESTS(TABLE(connected_with_the_wrong, mistakes), TABLE(peer_is, absences),
 	  TEST(peer_fails_while_a_send_waits_for_its_receive),
-	  TEST(peer_becomes_ready_within_the_retries), TEST(timeout_zero_waits_for_ever))
+	  TEST(peer_becomes_ready_within_the_retries), TEST(timeout_zero_waits_for_ever),
+	  TEST(a_failed_queue_pair_does_not_disturb_its_neighbour))

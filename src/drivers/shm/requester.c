@@ -149,7 +149,7 @@ bool shm_requests_send(struct shm_qp *qp, uint32_t frames)
 		else
 			step = send_frame(qp, send);
 	}
-	if (link->produced != start && qp->link && vb_qp_is_reliable(&qp->core))
+	if (link->produced != start && vb_qp_is_reliable(&qp->core))
 		shm_link_track(link, qp);
 	return step != RING_FULL;
 }
@@ -175,7 +175,7 @@ bool shm_requests_send_small(struct shm_qp *qp)
 		shm_link_publish(link, room);
 		advance(qp, link, send);
 	}
-	if (link->produced != start && qp->link)
+	if (link->produced != start)
 		shm_link_track(link, qp);
 	return qp->core.sent == qp->core.sq.posted;
 }

@@ -37,6 +37,9 @@ void shm_link_track(struct shm_link *link, struct shm_qp *qp)
 {
 	struct shm_flight *last = &link->flights[(link->flights_begun - 1) % SHM_SLOTS];
 
+	/* One that has just failed needs a flight too, or its refusals would go to the next. */
+	if (vb_unlikely(!qp->link))
+		qp = NULL;
 	if (link->flights_begun == link->flights_ended || last->qp != qp)
 		last = &link->flights[link->flights_begun++ % SHM_SLOTS];
 	*last = (struct shm_flight){ qp, link->produced };
