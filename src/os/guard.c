@@ -164,12 +164,34 @@ __attribute__((no_sanitize("address", "thread"))) bool vb_guard_holds(int number
 	return (number == SIGSEGV || number == SIGBUS) && installed;
 }
 
+__attribute__((no_sanitize("address", "thread"), noinline)) static void touch(volatile char *byte,
+									      bool write)
+{
+	if (write)
+		__atomic_fetch_add(byte, 0, __ATOMIC_RELAXED);
+	else
+		(void)*byte;
+}
+
+/* Present in any program that is built with a sanitizer. */
+extern void sanitizer(void) __asm__("__sanitizer_print_stack_trace") __attribute__((weak));
+
+/* A sanitizer's memcpy aborts at an address that no program can have, so fault before it looks. */
+VB_INLINE void copy(char *to, const char *from, size_t size)
+{
+	if (vb_unlikely(sanitizer)) {
+		touch(to, false);
+		touch((char *)(uintptr_t)from, false);
+	}
+	memcpy(to, from, size);
+}
+
 /* The release stores keep the body, and every earlier write, ahead of the end. */
 #define COPY_ENDING_WITH(type, to, from, size)                                                     \
 	do {                                                                                       \
 		size_t body = (size) - sizeof(type);                                               \
 		type end;                                                                          \
-		memcpy(to, from, body);                                                            \
+		copy(to, from, body);                                                              \
 		memcpy(&end, (from) + body, sizeof(end));                                          \
 		__atomic_store_n((type *)(void *)((to) + body), end, __ATOMIC_RELEASE);            \
 	} while (0)
@@ -188,7 +210,7 @@ MAY_FAULT void copy_in_order(char *to, const char *from, size_t size)
 
 bool vb_guarded_copy_any(void *to, const void *from, size_t size)
 {
-	GUARDED(size ? memcpy(to, from, size) : NULL);
+	GUARDED(size ? copy(to, from, size) : (void)0);
 }
 
 bool vb_guarded_copy_any_in_order(void *to, const void *from, size_t size)
@@ -215,15 +237,6 @@ bool vb_guarded_fetch_add(uint64_t *word, uint64_t add, uint64_t *old)
 bool vb_guarded_compare_swap(uint64_t *word, uint64_t compare, uint64_t swap, uint64_t *old)
 {
 	GUARDED(*old = compare_swap(word, compare, swap));
-}
-
-__attribute__((no_sanitize("address", "thread"), noinline)) static void touch(volatile char *byte,
-									      bool write)
-{
-	if (write)
-		__atomic_fetch_add(byte, 0, __ATOMIC_RELAXED);
-	else
-		(void)*byte;
 }
 
 static bool can_touch(char *byte, bool write)

@@ -102,10 +102,7 @@ static const struct wild {
 } wild_addresses[] = {
 	{ "null", 0 },
 	{ "low", 64 },
-/* The sanitizers would report this address themselves. */
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 	{ "beyond any mapping", UINT64_C(1) << 62 },
-#endif
 };
 
 static void an_implicit_region_covers_whatever_is_mapped(void **state)
