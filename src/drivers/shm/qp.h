@@ -102,8 +102,8 @@ void shm_qp_join(struct shm_qp *qp, struct shm_link *link);
 VB_COLD void shm_qp_roam(struct shm_qp *qp);
 /* Its peer's process is gone. */
 void shm_qp_orphan(struct shm_qp *qp);
-/* Sends up to `frames`, and joins the link's waiting list if it has more. */
 void shm_qp_cut_off(struct vb_qp *core);
+/* Sends up to `frames`, and joins the link's waiting list if it has more. */
 void shm_qp_pump(struct shm_qp *qp, uint32_t frames);
 
 /* requester.c */
