@@ -5,9 +5,5 @@
 #include "trace/trace.h"
 
 int (*const vb_observer_starters[])(const struct vb_config *config) = {
-	vb_check_start,
-	vb_chaos_start,
-	vb_trace_start,
-	vb_capture_start,
-	NULL,
+	vb_check_start, vb_chaos_start, vb_trace_start, vb_capture_start, NULL,
 };

@@ -27,8 +27,8 @@ static void describe_process(struct vb_roster_volume *header)
 {
 	struct vb_device *devices;
 
-	strcpy(header->build, VB_BUILD_ID);
-	strcpy(header->fabric, vb_process_config()->fabric);
+	memcpy(header->build, VB_BUILD_ID, sizeof(VB_BUILD_ID));
+	memcpy(header->fabric, vb_process_config()->fabric, sizeof(header->fabric));
 	for (int i = 0, count = vb_devices(&devices); i < count; i++)
 		header->devices[i] = (struct vb_roster_device){
 			.address = &devices[i],

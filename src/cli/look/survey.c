@@ -72,7 +72,7 @@ void vb_survey_take_options(struct vb_survey_options *options, char **arguments,
 	}
 	if (!vb_config_load(&config, why, sizeof(why)))
 		vb_die(VB_EXIT_USAGE, "%s", why);
-	strcpy(options->fabric, config.fabric);
+	memcpy(options->fabric, config.fabric, sizeof(options->fabric));
 }
 
 /* Returns NULL unless it is a roster; sets `foreign` if that is another build's. */
