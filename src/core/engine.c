@@ -273,23 +273,22 @@ void vb_program_woken(void)
 	engine.program_woken = true;
 }
 
-bool vb_program_spins(uint64_t duration, const struct vb_list *list)
+void vb_program_spins(uint64_t duration, bool (*is_over)(void *wait), void *wait)
 {
 	uint64_t deadline = VB_NEVER;
 
-	for (unsigned int pass = 1; vb_list_empty(list); pass++) {
+	for (unsigned int pass = 1; !is_over(wait); pass++) {
 		if (pass % PASSES_PER_CLOCK == 0) {
 			uint64_t now = vb_now();
 
 			if (now > deadline)
-				return false;
+				return;
 			deadline = MIN(deadline, now + duration);
 			vb_timers_run(now);
 		}
 		vb_program_polls();
 		let_others_in();
 	}
-	return true;
 }
 
 void vb_engine_wake_by(uint64_t deadline)

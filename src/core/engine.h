@@ -61,8 +61,8 @@ void vb_program_polls(void);
 bool vb_program_found(bool something);
 void vb_program_may_sleep(void);
 void vb_program_woken(void);
-/* Polls for the program until `list` has an entry, and returns whether it has. */
-bool vb_program_spins(uint64_t duration, const struct vb_list *list);
+/* Polls for the program for this long, or until its wait is over. Others get the lock meanwhile. */
+void vb_program_spins(uint64_t duration, bool (*is_over)(void *wait), void *wait);
 /* Between these, which hold the lock throughout, the caller makes progress and peers know it. */
 enum vb_attention vb_linger_begin(void);
 void vb_linger_end(enum vb_attention before);

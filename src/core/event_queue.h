@@ -6,12 +6,13 @@
 
 struct vb_event_queue {
 	struct vb_list events;
+	struct vb_list node; /* among those that are open */
+	uint64_t serial;
 	int fd;
 	bool rung;
 	unsigned int spinners;
 	struct vb_spin spin;
-	/* Above zero while the program is known to wait in our calls rather than in its own poll.
-	 */
+	/* Above zero while the program is known to wait here rather than in its own poll. */
 	unsigned int waits_here;
 };
 

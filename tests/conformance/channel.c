@@ -282,6 +282,19 @@ static void cancellation_leaves_the_object_usable(void **state)
 	assert_ok(result_of(sleeper));
 }
 
+/* Programs close a device under the thread that waits for its events, and stop that one later. */
+static void closing_leaves_the_waiter_waiting(void **state)
+{
+	const struct blocker *row = *state;
+	struct pair p = pair_open(DEFAULTS);
+	struct sleeper *sleeper = block_in(row->wait, p.b);
+
+	release_now(p.b);
+	assert_false(sleeper->returned);
+	await((interrupt(sleeper, 0), sleeper->returned));
+	assert_int_equal(result_of(sleeper), EINTR);
+}
+
 static int destroy_recv_cq(struct end *end)
 {
 	int error = ibv_destroy_cq(end->recv_cq);
@@ -349,6 +362,7 @@ RUN_TESTS(TEST(one_event_for_each_arming), TEST(solicited_only), TEST(two_cqs_sh
 	  TABLE(signal_interrupts, blockers),
 	  TABLE(signal_with_restart_does_not_interrupt, blockers),
 	  TABLE(cancellation_leaves_the_object_usable, blockers),
+	  TABLE(closing_leaves_the_waiter_waiting, blockers),
 	  TEST(destroying_a_cq_waits_for_acknowledgements),
 	  TEST(destroying_a_queue_pair_waits_for_acknowledgements),
 	  TEST(unread_events_vanish_with_their_object))

@@ -130,7 +130,7 @@ static bool write_directly(struct shm_qp *qp, struct vb_send *send, struct shm_k
 
 	if (written == (ssize_t)send->length + 1)
 		return true;
-	kept->key = 0;
+	*kept = (struct shm_kept_grant){ 0 };
 	if (written < 0 && written != -EFAULT) {
 		vb_log_debug("writes go by the ring alone: process_vm_writev: %s",
 			     strerror((int)-written));
