@@ -2,11 +2,7 @@
 #pragma once
 
 #include "cm/driver.h"
-
-/* Events of a newer rdma-core than the headers that we are built with. */
-#define RDMA_CM_EVENT_ADDRINFO_RESOLVED (RDMA_CM_EVENT_TIMEWAIT_EXIT + 1)
-#define RDMA_CM_EVENT_ADDRINFO_ERROR (RDMA_CM_EVENT_TIMEWAIT_EXIT + 2)
-#define RDMA_CM_EVENT_USER (RDMA_CM_EVENT_TIMEWAIT_EXIT + 3)
+#include "cm/newer_events.h"
 
 struct vb_cm_channel {
 	struct rdma_event_channel rdma;

@@ -1,7 +1,7 @@
 /* What librdmacm has gained since the oldest headers that we build with. */
 #pragma once
 
-#include <rdma/rdma_cma.h>
+#include "cm/newer_events.h"
 
 #ifndef RAI_SA
 #define RAI_SA 0x10
