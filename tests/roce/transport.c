@@ -31,6 +31,20 @@ static void a_silent_peer_gets_each_retry_once(void **state)
 	assert_int_equal(count_messages("127.0.0.9"), 1);
 }
 
+/* So does this, for the same reason. */
+static void an_unheard_sender_does_not_keep_the_window(void **state)
+{
+	struct mock *mock = mock_connect(SETUP(.size = 4 * MIB, .timeout = 0));
+	struct end *other = end_open(DEFAULTS);
+
+	other->remote = mock->end->remote;
+	other->remote.qpn++;
+	bring_up(other, IBV_QPS_RTS);
+	post(mock->end, .op = IBV_WR_RDMA_WRITE, .length = 4 * MIB);
+	post(other, .op = IBV_WR_SEND, .length = 8);
+	await(mock_next(mock).qpn == other->remote.qpn);
+}
+
 static void a_message_is_cut_and_resent_from_the_gap(void **state)
 {
 	struct mock *mock = mock_connect(DEFAULTS);
@@ -187,8 +201,10 @@ static void a_peer_without_a_core_outlasts_the_timeout(void **state)
 	peer_finish(end->peer);
 }
 
-RUN_TESTS(TEST(a_silent_peer_gets_each_retry_once), TEST(a_message_is_cut_and_resent_from_the_gap),
-	  TEST(an_rnr_nak_is_obeyed), TEST(a_missing_receive_gets_an_rnr_nak),
+RUN_TESTS(TEST(a_silent_peer_gets_each_retry_once),
+	  TEST(an_unheard_sender_does_not_keep_the_window),
+	  TEST(a_message_is_cut_and_resent_from_the_gap), TEST(an_rnr_nak_is_obeyed),
+	  TEST(a_missing_receive_gets_an_rnr_nak),
 	  TEST(a_repeated_atomic_is_answered_and_not_done_again),
 	  TEST(a_read_is_repeated_in_part_until_its_key_goes),
 	  TEST(a_lost_response_is_asked_for_again),

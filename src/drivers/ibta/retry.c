@@ -148,8 +148,12 @@ static void bear_silence(struct ibta_qp *qp)
 		give_up(qp);
 		return;
 	}
-	if (tx->silence >= LONGEST_STALL)
+	if (tx->silence >= LONGEST_STALL) {
 		ibta_requests_refund(qp, tx->charge);
+		/* If it is first in line, it must pass on its turn and send no more. */
+		tx->probing = true;
+		ibta_qp_due(qp);
+	}
 	if (counted || tx->heard || ibta_has_seen_loss) {
 		shrink_window(tx);
 		tx->probing = true;
