@@ -135,8 +135,8 @@ void ibta_response_arrives(struct ibta_qp *qp, const struct vb_ib_packet *packet
 		return;
 	}
 	if (ahead >= tx->top - before) {
-		if (packet->syndrome == VB_IB_NAK_SEQUENCE && before == qp->core.attr.sq_psn &&
-		    !tx->heard)
+		if (!answer && packet->syndrome == VB_IB_NAK_SEQUENCE &&
+		    before == qp->core.attr.sq_psn && !tx->heard)
 			vb_hook(mismatched, &qp->core,
 				"its peer expects another PSN than its sq_psn");
 		/* A repeated ack is ordinary. */
