@@ -23,8 +23,7 @@ int vb_local_accept(int listener);
 /* Whether a live socket has this name. Its owner notices nothing. */
 bool vb_local_name_is_live(const struct vb_folder *folder, const char *name);
 /* Reports the rest of each abstract name that has this start and a listener, whoever's it is. */
-void vb_local_list(const char *start, void (*found)(const char *rest, void *context),
-		   void *context);
+int vb_local_list(const char *start, void (*found)(const char *rest, void *context), void *context);
 /* The other end's process, as our PID namespace numbers it; zero if it cannot. */
 pid_t vb_local_peer(int socket);
 bool vb_local_hung_up(int socket);

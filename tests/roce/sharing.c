@@ -1,6 +1,7 @@
 /* One user's processes share port 4791, whichever of them are stopped or killed. */
 #include <arpa/inet.h>
 #include <netinet/udp.h>
+#include <sys/resource.h>
 
 #include "harness/cm.h"
 #include "mock.h"
@@ -97,6 +98,36 @@ static void a_newcomer_needs_nobody_awake(void **state)
 	expect_no_listener(call(NULL, htons(1), USUAL));
 }
 
+static void stop_listening_without_descriptors(struct peer *parent, const void *arg)
+{
+	struct rdma_cm_id *listener = new_listener();
+	struct rlimit limit;
+
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	meet(parent);
+	meet(parent);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }));
+	release_now(listener);
+	meet(parent);
+	meet(parent);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+static void one_that_cannot_read_the_roster_leaves_the_filter_alone(void **state)
+{
+	struct peer *eldest = peer_fork(stop_listening_without_descriptors, NULL);
+
+	meet(eldest);
+	struct end *end = join();
+
+	/* The newcomers' reviews would mend the filter. */
+	sleep_ms(50);
+	meet(eldest);
+	meet(eldest);
+	write_and_read_back(end);
+	peer_finish(eldest);
+}
+
 static void accept_one(struct peer *parent, const void *arg)
 {
 	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, "0.0.0.0", 0);
@@ -181,5 +212,6 @@ static void a_port_that_another_program_holds_is_explained(void **state)
 /* The connection manager never closes its device, so the tests that use it here come last. */
 RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die_in_any_order),
 	  TEST(the_stopped_die_around_one_that_runs), TEST(one_that_moved_while_stopped_carries_on),
+	  TEST(one_that_cannot_read_the_roster_leaves_the_filter_alone),
 	  TEST(packets_that_gro_has_joined_are_parted), TEST(a_newcomer_needs_nobody_awake),
 	  TEST(each_request_finds_its_listener))

@@ -69,6 +69,13 @@ static int open_multicast(struct udp_channel *channel, const struct vb_device *d
 	return error;
 }
 
+static const char *explain(int error)
+{
+	if (error == -EADDRINUSE)
+		return "it is held by another user, by another program, or by the kernel's rdma_rxe";
+	return error == -ENOENT ? "sharing it needs /proc" : strerror(-error);
+}
+
 int udp_channel_open(const struct vb_device *device, const union ibv_gid *local, void **opened,
 		     char *why)
 {
@@ -88,10 +95,7 @@ int udp_channel_open(const struct vb_device *device, const union ibv_gid *local,
 		return channel->receiver;
 	}
 	(void)snprintf(why, VB_CAUSE_MAX, "cannot use UDP port %d of %s: %s", VB_ROCE_PORT,
-		       vb_gid_text(local).text,
-		       error == -EADDRINUSE ? "it is held by another user, by another program, or "
-					      "by the kernel's rdma_rxe"
-					    : strerror(-error));
+		       vb_gid_text(local).text, explain(error));
 	if (channel)
 		udp_channel_close(channel);
 	return error;

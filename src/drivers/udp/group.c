@@ -34,13 +34,15 @@ static struct {
 /* A rival may attach an older filter after ours, but then reads again, and corrects it. */
 int udp_group_refresh(struct udp_channel *channel)
 {
-	int error, rebuilds = 0;
+	int result = udp_roster_read(channel), rebuilds = 0;
 
-	udp_roster_read(channel);
+	/* The filter is everyone's, so it is never made from a roster that could not be read. */
+	if (result < 0)
+		return result;
 	do
-		error = udp_steer(channel);
-	while (!error && udp_roster_read(channel) && ++rebuilds < MOST_REBUILDS);
-	return error;
+		result = udp_steer(channel) ?: udp_roster_read(channel);
+	while (result > 0 && ++rebuilds < MOST_REBUILDS);
+	return MIN(result, 0);
 }
 
 /* It looks like an ack, to a QP number that is never used. */
@@ -145,7 +147,8 @@ static void watch_others(const struct udp_channel *channel, bool warn)
 /* Returns whether all is well. */
 static bool review_group(struct udp_channel *channel)
 {
-	udp_group_refresh(channel);
+	int error = udp_group_refresh(channel);
+
 	if (channel->doubts_index || looks_wrong(&channel->roster, udp_self.block)) {
 		uint32_t index = find_index(channel);
 
@@ -157,7 +160,7 @@ static bool review_group(struct udp_channel *channel)
 		}
 	}
 	watch_others(channel, review.warns_others);
-	return !channel->doubts_index && !looks_wrong(&channel->roster, udp_self.block);
+	return !error && !channel->doubts_index && !looks_wrong(&channel->roster, udp_self.block);
 }
 
 /* A dying process loses its names and its sockets in no fixed order, so we look at least twice. */
@@ -188,9 +191,11 @@ void udp_groups_review(enum udp_news news)
 
 int udp_group_enter(struct udp_channel *channel)
 {
-	udp_roster_read(channel);
+	int error = udp_roster_read(channel);
 	uint32_t index = channel->roster.members;
 
+	if (error < 0)
+		return error;
 	/* A process that is alone sends no probe. If two think so at once, one sees the other. */
 	if (index) {
 		uint32_t found = find_index(channel);
@@ -198,8 +203,7 @@ int udp_group_enter(struct udp_channel *channel)
 		channel->doubts_index = found == UDP_NO_INDEX;
 		index = channel->doubts_index ? index : found;
 	}
-	int error = publish(channel, index);
-
+	error = publish(channel, index);
 	if (!error && channel->roster.members > 1)
 		udp_groups_review(UDP_MEMBERS_CHANGED);
 	return error;

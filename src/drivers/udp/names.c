@@ -88,13 +88,17 @@ static bool same_roster(const struct udp_roster *a, const struct udp_roster *b)
 		!memcmp(a->services, b->services, a->service_count * sizeof(*a->services)));
 }
 
-bool udp_roster_read(struct udp_channel *channel)
+int udp_roster_read(struct udp_channel *channel)
 {
 	struct udp_roster roster = { 0 };
 
 	memset(roster.index_of, 0xff, sizeof(roster.index_of));
-	vb_local_list(udp_name(channel, "%s", "").text, add_name, &roster);
+	int error = vb_local_list(udp_name(channel, "%s", "").text, add_name, &roster);
 
+	if (error) {
+		free(roster.services);
+		return error;
+	}
 	bool changed = !same_roster(&roster, &channel->roster);
 
 	free(channel->roster.services);

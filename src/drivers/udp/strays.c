@@ -52,7 +52,7 @@ static bool pass_on(const struct udp_roster *roster, const struct vb_route *rout
 static bool sort_out(struct udp_channel *channel, bool closing)
 {
 	struct udp_strays *strays = &channel->strays;
-	bool suspect = strays->count && udp_roster_read(channel);
+	bool suspect = strays->count && udp_roster_read(channel) > 0;
 
 	vb_list_each(stray, &strays->list, struct stray, entry) {
 		const struct ibta_frame frame = { stray->bytes, stray->size };

@@ -80,8 +80,8 @@ struct udp_name udp_port_name(const union ibv_gid *local, uint32_t service);
 /* These two return a socket that holds the name. */
 int udp_publish_index(const struct udp_channel *channel, uint32_t index);
 int udp_publish_service(const struct udp_channel *channel, uint32_t service);
-/* Reads the channel's roster afresh, and returns whether it has changed. */
-bool udp_roster_read(struct udp_channel *channel);
+/* Reads the channel's roster afresh, and returns 1 if it has changed. On failure the old stays. */
+int udp_roster_read(struct udp_channel *channel);
 
 /* steering.c */
 int udp_steer(const struct udp_channel *channel);
