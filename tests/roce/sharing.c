@@ -177,11 +177,11 @@ static void packets_that_gro_has_joined_are_parted(void **state)
 	uint8_t run[KIB];
 	int size = 0;
 
-	for (uint16_t id = 0; id < COUNT(ends); id++) {
+	for (size_t id = 0; id < COUNT(ends); id++) {
 		meet(ends[id]->peer);
 		mock_build(mock, PACKET(VB_IB_UD | VB_IB_SEND_ONLY, .qpn = ends[id]->remote.qpn,
 					.qkey = QKEY, .size = 8));
-		vb_icrc_seal(&mock->route, id, mock->bytes, mock->size);
+		vb_icrc_seal(&mock->route, (uint16_t)id, mock->bytes, mock->size);
 		size = (int)mock->size;
 		memcpy(run + id * mock->size, mock->bytes, mock->size);
 	}

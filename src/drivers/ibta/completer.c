@@ -62,9 +62,11 @@ static void take_answer(struct ibta_qp *qp, const struct vb_ib_packet *packet)
 	uint32_t size = ibta_payload_size(qp, send->length, index);
 	bool atomic = packet->traits & VB_IB_ATOMIC;
 
-	if (ibta_places(send) && !atomic && !packet->size)
+	if (ibta_places(send) && !atomic && !packet->size) {
 		pass_packets(qp, send, 1);
-	else if (atomic ? !vb_send_is_atomic(send) : send->opcode != IBV_WR_RDMA_READ)
+		return;
+	}
+	if (atomic ? !vb_send_is_atomic(send) : send->opcode != IBV_WR_RDMA_READ)
 		vb_send_fail(&qp->core, send, IBV_WC_BAD_RESP_ERR,
 			     "the peer answered with opcode %#x", packet->opcode);
 	else if (!atomic && packet->size != size)
