@@ -132,6 +132,10 @@ static void other_paths_are_untouched(void **state)
 	assert_int_equal(status.st_mode, S_IFREG | 0640);
 	close(fd);
 	assert_fails(stat("/sys/class/infinibandit", &status), ENOENT);
+	char *resolved = realpath("/.", NULL);
+
+	assert_string_equal(resolved, "/");
+	free(resolved);
 	errno = EDOM;
 	assert_int_equal(stat(FIRST, &status), 0);
 	assert_int_equal(errno, EDOM);

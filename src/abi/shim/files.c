@@ -232,20 +232,26 @@ VB_API VB_UNCHECKED ssize_t lgetxattr(const char *path, const char *name, void *
 	return EITHER(path, refuse_ours(path, ENODATA), next_lgetxattr()(path, name, value, size));
 }
 
+/* Before glibc 2.36, dlsym finds the oldest realpath, which refuses to allocate. */
+VB_UNCHECKED static char *realpath_theirs(const char *path, char *resolved)
+{
+	return resolved ? next_realpath()(path, resolved) : canonicalize_file_name(path);
+}
+
 VB_COLD static char *realpath_ours(const char *path, char *resolved)
 {
 	struct vb_sysfs_file file;
 	int error = find(path, &file);
 
 	if (error)
-		return error == NOT_OURS ? next_realpath()(path, resolved)
+		return error == NOT_OURS ? realpath_theirs(path, resolved)
 					 : vb_as_null(error, NULL);
 	return resolved ? memcpy(resolved, file.path, strlen(file.path) + 1) : strdup(file.path);
 }
 
 VB_API VB_UNCHECKED char *realpath(const char *path, char *resolved)
 {
-	return (vb_path_may_be_ours(path) ? realpath_ours : next_realpath())(path, resolved);
+	return (vb_path_may_be_ours(path) ? realpath_ours : realpath_theirs)(path, resolved);
 }
 
 VB_API VB_UNCHECKED char *__realpath_chk(const char *path, char *resolved, size_t size)
