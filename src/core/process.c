@@ -13,6 +13,7 @@
 #include "core/traffic.h"
 #include "core/xrc.h"
 #include "os/fd.h"
+#include "os/guard.h"
 
 struct abandoned {
 	struct abandoned *next;
@@ -118,6 +119,7 @@ static void become_child(void)
 
 	vb_roster_after_fork(true);
 	vb_fd_close_all();
+	vb_guard_inherit();
 	for (int i = 0; i < count; i++) {
 		vb_list_each(context, &devices[i].contexts, struct vb_context, node)
 			disown(context);

@@ -56,7 +56,7 @@ int libc_sigaction(int number, const struct sigaction *action,
 		   struct sigaction *old) __asm__("__sigaction");
 
 static _Thread_local escape_t *guarding __attribute__((tls_model("initial-exec")));
-static atomic_bool installed;
+static _Atomic pid_t installed_in;
 static struct sigaction program_segv, program_bus;
 
 static struct sigaction *program_action(int number)
@@ -147,21 +147,31 @@ static void take_over(int number)
 	struct sigaction current;
 
 	libc_sigaction(number, NULL, &current);
-	vb_guard_set_action(number, &current, NULL);
+	if (current.sa_sigaction != on_fault)
+		vb_guard_set_action(number, &current, NULL);
 }
 
 void vb_guard_install(void)
 {
-	if (atomic_exchange(&installed, true))
+	pid_t self = getpid();
+
+	if (atomic_exchange(&installed_in, self) == self)
 		return;
 	take_over(SIGSEGV);
 	take_over(SIGBUS);
 }
 
+void vb_guard_inherit(void)
+{
+	if (installed_in)
+		vb_guard_install();
+}
+
 /* Sanitizers set their handlers through the shim before they are ready to check anything. */
 __attribute__((no_sanitize("address", "thread"))) bool vb_guard_holds(int number)
 {
-	return (number == SIGSEGV || number == SIGBUS) && installed;
+	/* A child of vfork has actions of its own, but shares our record of its parent's. */
+	return (number == SIGSEGV || number == SIGBUS) && installed_in && installed_in == getpid();
 }
 
 __attribute__((no_sanitize("address", "thread"), noinline)) static void touch(volatile char *byte,

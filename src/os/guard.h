@@ -12,6 +12,8 @@
 #include "util/compiler.h"
 
 void vb_guard_install(void);
+/* For a forked child. */
+void vb_guard_inherit(void);
 /* Whether the guard holds this signal, so that the program's action must be set through it. */
 VB_API bool vb_guard_holds(int number);
 VB_API void vb_guard_set_action(int number, const struct sigaction *action, struct sigaction *old);

@@ -161,10 +161,25 @@ static void each_gets_its_own_faults(void)
 	}
 }
 
+/* As Python's subprocess module does before an exec. */
+static void install_then_reset_in_a_vfork(void)
+{
+	install_with_sigaction();
+	/* NOLINTBEGIN(clang-analyzer-*fork) */
+	pid_t child = vfork();
+
+	if (!child)
+		_exit(signal(SIGSEGV, SIG_DFL) == SIG_ERR);
+	/* NOLINTEND(clang-analyzer-*fork) */
+	assert_int_equal(waitpid(child, NULL, 0), child);
+}
+
 static const struct installer {
 	const char *name;
 	void (*install)(void);
-} installers[] = { { "sigaction", install_with_sigaction }, { "signal", install_with_signal } };
+} installers[] = { { "sigaction", install_with_sigaction },
+		   { "signal", install_with_signal },
+		   { "a child of vfork resets it", install_then_reset_in_a_vfork } };
 
 static void install_late(struct peer *parent, const void *arg)
 {
