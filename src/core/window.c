@@ -170,6 +170,8 @@ const char *vb_invalidate(const struct vb_qp *qp, uint32_t key)
 	/* On iWARP alone, so can a region that gives remote access. */
 	if (!mw && qp->driver->transport == IBV_TRANSPORT_IWARP &&
 	    (region->access & VB_REMOTE_ACCESS)) {
+		if (vb_container_of(region, struct vb_mr, region)->object.users)
+			return "windows are bound to its region";
 		vb_key_invalidate(key);
 		vb_region_withdraw(qp->ibv.context, region);
 		return NULL;

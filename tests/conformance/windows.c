@@ -195,6 +195,18 @@ static void a_send_cannot_invalidate_type_1(void **state)
 	assert_int_equal(count_messages("not a type 2"), 1);
 }
 
+/* Or the window would go on opening memory that the program believes closed. */
+static void its_region_cannot_be_invalidated(void **state)
+{
+	struct pair p = pair_open(DEFAULTS);
+	struct window window = window_on(p.b, IBV_MW_TYPE_1, BINDABLE | REMOTE_ACCESS);
+
+	capture_messages();
+	bind_now(p.b, &window);
+	post(p.b, .op = IBV_WR_LOCAL_INV, .invalidate = window.info.mr->rkey);
+	expect(p.b->send_cq, 0, IBV_WC_MW_BIND_ERR);
+}
+
 static void type_2_serves_only_the_queue_pair_that_bound_it(void **state)
 {
 	require(MANUAL_CONNECT);
@@ -326,6 +338,7 @@ RUN_TESTS(TABLE(opens_its_range_and_no_more, kinds), TABLE(gives_only_its_own_ri
 	  TABLE(closes_when_freed, kinds), TEST(binding_again_ends_the_old_key),
 	  TEST(can_be_zero_based), TEST(local_invalidation_frees_it_for_another_bind),
 	  TEST(a_send_invalidates_it), TEST(a_send_cannot_invalidate_type_1),
+	  TEST(its_region_cannot_be_invalidated),
 	  TEST(type_2_serves_only_the_queue_pair_that_bound_it),
 	  TEST(a_bind_keeps_its_place_in_the_queue), TEST(the_builder_binds_and_invalidates),
 	  TABLE(a_bad_bind_fails_the_queue_pair, bad_binds), TEST(its_key_is_no_lkey),
