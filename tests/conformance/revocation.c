@@ -10,6 +10,17 @@ static void deregister(struct end *end)
 	end->mr = NULL;
 }
 
+static void reregister_without_the_right(struct end *end)
+{
+	assert_ok(ibv_rereg_mr(end->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+			       IBV_ACCESS_LOCAL_WRITE));
+}
+
+static void reregister_less(struct end *end)
+{
+	assert_ok(ibv_rereg_mr(end->mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, end->buf, 8, 0));
+}
+
 static void remove_right(struct end *end)
 {
 	assert_ok(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){ 0 }, IBV_QP_ACCESS_FLAGS));
@@ -42,6 +53,9 @@ static const struct withdrawal {
 	enum ibv_wc_status status;
 } withdrawals[] = {
 	{ "deregisters", deregister, IBV_WC_REM_ACCESS_ERR },
+	{ "registers again without the right", reregister_without_the_right,
+	  IBV_WC_REM_ACCESS_ERR },
+	{ "registers a shorter range", reregister_less, IBV_WC_REM_ACCESS_ERR },
 	{ "protects its memory", protect, IBV_WC_REM_ACCESS_ERR },
 	{ "removes the right", remove_right, IBV_WC_REM_INV_REQ_ERR },
 	{ "moves to ERR", move_to_error, IBV_WC_RETRY_EXC_ERR },
