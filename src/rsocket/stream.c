@@ -372,7 +372,8 @@ ssize_t rs_stream_write_mapped(struct rs_stream *stream, const void *data, size_
 size_t rs_stream_peek(const struct rs_stream *stream, void *data, size_t size, size_t skip)
 {
 	const struct rs_ring *in = &stream->in;
-	uint32_t start = in->tail + (uint32_t)skip;
+	/* Another thread may have taken the bytes that a waiting peek had seen. */
+	uint32_t start = in->tail + (uint32_t)MIN(skip, rs_ring_used(in));
 	size_t length = MIN(size, in->head - start), first = MIN(length, until_wrap(in, start));
 
 	if (length) {
