@@ -159,6 +159,19 @@ static void a_lost_response_is_asked_for_again(void **state)
 		assert_filled(mock->end->buf + psn * MTU, MTU, psn);
 }
 
+/* rxe would not go back to an earlier part. */
+static void a_read_is_repeated_one_part_at_a_time(void **state)
+{
+	struct mock *mock = mock_connect(DEFAULTS);
+
+	post(mock->end, .op = IBV_WR_RDMA_READ, .length = 40 * MTU);
+	mock_send(mock, PACKET(VB_IB_READ_RESPONSE_FIRST, .size = MTU));
+	mock_send(mock, PACKET(VB_IB_READ_RESPONSE_MIDDLE, .psn = 2, .size = MTU));
+	assert_int_equal(await_psn(mock, 1).length, 7 * MTU);
+	while (readable(mock->socket, WATCH_MS))
+		mock_expect(mock, VB_IB_READ_REQUEST, 1);
+}
+
 static void a_sender_does_not_overflow_a_default_socket(void **state)
 {
 	struct mock *mock = mock_connect(SETUP(.size = 4 * MIB));
@@ -207,7 +220,7 @@ RUN_TESTS(TEST(a_silent_peer_gets_each_retry_once),
 	  TEST(a_missing_receive_gets_an_rnr_nak),
 	  TEST(a_repeated_atomic_is_answered_and_not_done_again),
 	  TEST(a_read_is_repeated_in_part_until_its_key_goes),
-	  TEST(a_lost_response_is_asked_for_again),
+	  TEST(a_lost_response_is_asked_for_again), TEST(a_read_is_repeated_one_part_at_a_time),
 	  TEST(a_sender_does_not_overflow_a_default_socket),
 	  TEST(a_long_read_asks_for_no_more_than_a_socket_holds),
 	  TEST(a_peer_without_a_core_outlasts_the_timeout))

@@ -141,7 +141,11 @@ VB_INLINE bool own_window_admits(const struct ibta_qp *qp, const struct vb_send 
 	if (ibta_needs_answer(send) && tx->fetches >= depth &&
 	    vb_before(tx->acked, tx->fetch_ends[(tx->fetches - depth) % IBTA_MOST_FETCHES]))
 		return false;
-	return !in_flight || (!tx->probing && in_flight + step->psns <= tx->window);
+	/* Once rxe has repeated part of a Read, it refuses to repeat any part before that. */
+	bool alone = tx->probing ||
+		     (send->opcode == IBV_WR_RDMA_READ && tx->index && vb_before(tx->psn, tx->top));
+
+	return !in_flight || (!alone && in_flight + step->psns <= tx->window);
 }
 
 static bool peer_admits(const struct ibta_peer *peer, uint32_t cost)

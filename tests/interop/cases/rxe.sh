@@ -9,7 +9,7 @@ impaired() {
 	if [[ ! ${is_impaired-} ]]; then
 		# shellcheck disable=SC2016 # for the guest's shell
 		"$rig" guest sh -ec '
-			/run/modprobe ifb
+			ip link add ifb0 type ifb
 			ip link set ifb0 up
 			tc qdisc add dev eth0 ingress
 			tc filter add dev eth0 ingress u32 match u8 0 0 action mirred egress redirect dev ifb0
@@ -37,8 +37,8 @@ pingpong() {
 }
 
 datagrams() {
-	server udaddy -p $((++port))
-	client udaddy -s "$(server_address 4)" -p "$port"
+	server udaddy -b "$(server_address 4)"
+	client udaddy -s "$(server_address 4)"
 	wait_for_server
 	expect client '^return status 0'
 	expect server '^return status 0'
@@ -48,6 +48,7 @@ for side in kernel verbena; do
 	roles $side
 	check $side-serves.rping ping_pong
 	check $side-serves.rping-ipv6 ping_pong 6
+	check $side-serves.udaddy datagrams
 	check $side-serves.ibv_rc_pingpong pingpong rc 10001
 	check $side-serves.ibv_uc_pingpong pingpong uc 10001
 	check $side-serves.ibv_ud_pingpong pingpong ud 1001
@@ -59,8 +60,6 @@ for side in kernel verbena; do
 	check $side-serves.ib_atomic_bw-swap transfer ib_atomic_bw -x 1 -n 50 -A CMP_AND_SWAP
 	check $side-serves.ib_read_bw-4m transfer ib_read_bw -R -n 5 -s 4194304
 done
-# The guest's own udaddy cannot listen: its kernel answers EINVAL.
-check verbena-serves.udaddy datagrams
 
 for side in kernel verbena; do
 	roles $side
