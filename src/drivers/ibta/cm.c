@@ -108,14 +108,11 @@ static void read_letter(const struct ibta_node *node, const struct letter *lette
 static void read_mail(struct vb_timer *timer)
 {
 	struct ibta_node *node = vb_container_of(timer, struct ibta_node, mail_timer);
-	struct letter *letter;
 
-	while ((letter = vb_list_first(&node->mail, struct letter, entry))) {
-		vb_list_remove(&letter->entry);
-		node->mail_count--;
+	/* Reading takes in no packets, so no letter comes meanwhile. */
+	vb_list_each(letter, &node->mail, struct letter, entry)
 		read_letter(node, letter);
-		free(letter);
-	}
+	ibta_mail_discard(node);
 }
 
 void ibta_mad_arrives(struct ibta_node *node, const struct vb_route *route,
@@ -143,6 +140,8 @@ void ibta_mail_discard(struct ibta_node *node)
 	vb_timer_stop(&node->mail_timer);
 	vb_list_each(letter, &node->mail, struct letter, entry)
 		free(letter);
+	vb_list_init(&node->mail);
+	node->mail_count = 0;
 }
 
 void ibta_link_loses(const struct ibta_driver *driver, const union ibv_gid *host, uint32_t block)
