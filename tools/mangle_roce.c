@@ -18,6 +18,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define DESTINATION_AT 16
+#define FIRST_MULTICAST 224
 #define BTH_AT 28
 #define FIRST_UNRELIABLE_OPCODE 0x20
 #define MOST_OVERTAKING 3
@@ -70,7 +72,8 @@ static void relay(const struct packet *packet)
 {
 	long fate = is_spared(packet) ? 100 : lrand48() % 100;
 
-	if (fate < percent)
+	/* The kernel has given this host its own copy of a multicast packet. */
+	if (fate < percent || packet->bytes[DESTINATION_AT] >= FIRST_MULTICAST)
 		return;
 	if (fate < 2 * percent) {
 		deliver_late();

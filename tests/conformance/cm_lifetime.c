@@ -189,6 +189,8 @@ static int reject_then_accept(void *listener)
 
 static void endpoints_are_synchronous(void **state)
 {
+	require(LOSSLESS);
+
 	struct rdma_cm_id *listener = endpoint(RAI_PASSIVE, 0);
 	struct job server = { .run = reject_then_accept, .object = listener };
 
