@@ -159,7 +159,10 @@ VB_API int vb_call_uses(void *handle);
 	({                                                                                         \
 		const struct vb_call call_ = { name, subject, __builtin_return_address(0),         \
 					       on_data_path };                                     \
-		vb_call_end(&call_, vb_call_begin(&call_) ?: (work));                              \
+		int refusal_ = vb_call_begin(&call_);                                              \
+		int returned_ = refusal_ < 0 ? refusal_ : (work);                                  \
+		vb_call_end(&call_, returned_);                                                    \
+		returned_;                                                                         \
 	})
 
 /* The same in an observed context's table, which the program calls without the lock. */

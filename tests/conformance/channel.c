@@ -333,8 +333,13 @@ static void destroying_a_queue_pair_waits_for_acknowledgements(void **state)
 	struct ibv_async_event event;
 
 	cause_async_event(p);
-	assert_true(readable(p.b->context->async_fd, DEADLINE_MS));
-	assert_ok(ibv_get_async_event(p.b->context, &event));
+	/* Ends that rdma_cm made share a context, and the requester may get an event too. */
+	for (;; ibv_ack_async_event(&event)) {
+		assert_true(readable(p.b->context->async_fd, DEADLINE_MS));
+		assert_ok(ibv_get_async_event(p.b->context, &event));
+		if (event.element.qp == p.b->qp)
+			break;
+	}
 
 	struct sleeper *sleeper = block_in(destroy_its_qp, p.b);
 
