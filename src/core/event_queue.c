@@ -47,7 +47,7 @@ static struct vb_event_queue *queue_if_open(struct waiter *waiter)
 	waiter->closings = closings;
 	vb_list_each(queue, &open_queues, struct vb_event_queue, node)
 		if (queue->serial == waiter->serial)
-			return queue;
+			return waiter->queue;
 	return waiter->queue = NULL;
 }
 
@@ -87,7 +87,9 @@ void vb_event_queue_remove(struct vb_event_queue *queue, struct vb_list *event)
 
 static bool has_event(struct waiter *waiter)
 {
-	return queue_if_open(waiter) && !vb_list_empty(&waiter->queue->events);
+	const struct vb_event_queue *queue = queue_if_open(waiter);
+
+	return queue && !vb_list_empty(&queue->events);
 }
 
 static bool is_over(void *waiter)

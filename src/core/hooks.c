@@ -36,10 +36,9 @@ int vb_call_uses(void *handle)
 	return vb_hook_ask(uses, handle);
 }
 
-int vb_call_end(const struct vb_call *call, int result)
+void vb_call_end(const struct vb_call *call, int result)
 {
 	vb_hook(returned, call, result);
-	return result;
 }
 
 void vb_handle_free(void *handle)

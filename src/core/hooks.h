@@ -149,8 +149,7 @@ static inline bool vb_observed(void)
 	})
 
 VB_API int vb_call_begin(const struct vb_call *call);
-/* Returns `result`. */
-VB_API int vb_call_end(const struct vb_call *call, int result);
+VB_API void vb_call_end(const struct vb_call *call, int result);
 
 VB_API int vb_call_uses(void *handle);
 

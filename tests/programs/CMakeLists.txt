@@ -1,4 +1,5 @@
-# Programs as their distributions compiled them, unmodified, on every device.
+# Programs as their distributions compiled them, unmodified. The other devices run them from their
+# own folders.
 set(devices ib)
 
 # Names the test after the command: programs.ib.system.rping-q
@@ -68,8 +69,6 @@ foreach(program ibv_rc_pingpong rping ib_write_bw)
 	add_program_test(checked ${program})
 endforeach()
 
-# iWARP has no datagrams.
-list(REMOVE_ITEM devices iwarp)
 add_program_test(system udaddy)
 foreach(origin IN LISTS origins)
 	foreach(kind uc ud srq xsrq)
