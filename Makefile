@@ -38,7 +38,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	-DCMAKE_TARGET_MESSAGES=OFF -DSANITIZE=$(SANITIZE) -DWERROR=$(WERROR) -DPEERS="$$PEERS" $(1) \
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
-ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120
+ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS)
 
 .PHONY: all demo tests test lossy chaos peers bench bench-siw bench-rxe interop lint install package clean
 
