@@ -146,3 +146,8 @@ void vb_tcp_stop_sending(int socket)
 {
 	shutdown(socket, SHUT_WR);
 }
+
+void vb_tcp_stop_receiving(int socket)
+{
+	shutdown(socket, SHUT_RD);
+}

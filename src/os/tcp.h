@@ -35,3 +35,5 @@ ssize_t vb_tcp_receive(int socket, void *to, size_t size);
 /* Drops what has arrived. Returns whether more may come. */
 bool vb_tcp_discard(int socket);
 void vb_tcp_stop_sending(int socket);
+/* The stream then seems to end after what has arrived. */
+void vb_tcp_stop_receiving(int socket);

@@ -1,4 +1,9 @@
 /* What a program that has only run on InfiniBand finds different. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
 #include "mock.h"
 
 static void only_rdma_cm_connects(void **state)
@@ -202,8 +207,36 @@ static void completed_bytes_survive_a_peer_that_keeps_writing(void **state)
 	peer_join(end->peer);
 }
 
-RUN_TESTS(TEST(only_rdma_cm_connects), TEST(own_queue_pair_is_connected_by_its_number),
-	  TEST(what_the_protocol_lacks_is_refused), TEST(missing_receive_ends_the_connection),
+static void send_without_kernel_memory(struct peer *parent, const void *arg)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sendto, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sendmsg, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOMEM),
+	};
+	struct sock_fprog filter = { COUNT(rules), rules };
+	struct pair p = pair_open(DEFAULTS);
+
+	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	assert_ok(
+		syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter));
+	post(p.a, .op = IBV_WR_RDMA_WRITE, .length = 8);
+	expect_event(p.a, IBV_EVENT_QP_FATAL, p.a->qp);
+	expect(p.a->send_cq, 0, IBV_WC_WR_FLUSH_ERR);
+}
+
+static void failure_to_send_ends_the_connection(void **state)
+{
+	capture_messages();
+	peer_join(peer_fork(send_without_kernel_memory, NULL));
+	assert_int_equal(count_messages(strerror(ENOMEM)), 1);
+}
+
+RUN_TESTS(TEST(failure_to_send_ends_the_connection), TEST(only_rdma_cm_connects),
+	  TEST(own_queue_pair_is_connected_by_its_number), TEST(what_the_protocol_lacks_is_refused),
+	  TEST(missing_receive_ends_the_connection),
 	  TEST(read_needs_remote_write_access_to_its_sink), TEST(private_data_has_its_exact_length),
 	  TABLE(disconnect_closes_through_sqd, closings),
 	  TEST(disconnect_with_a_read_outstanding_aborts), TEST(peer_that_disconnects_flushes_us),

@@ -416,6 +416,7 @@ static bool send_batch(struct iw_conn *conn)
 
 	if (size < 0 && size != -EAGAIN && size != -EFAULT) {
 		/* The receiver ends the connection, once it has taken what came before. */
+		vb_tcp_stop_receiving(conn->traffic.fd);
 		conn->error = (int)size;
 		tx->cut = tx->stopped = true;
 		tx->output.end = tx->output.start;
