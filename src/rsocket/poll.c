@@ -12,7 +12,20 @@ struct survey {
 	struct rs_wait wait;
 	struct pollfd *all;
 	nfds_t count;
+	short (*heeded)(short asked);
 };
+
+static short heeded_by_poll(short asked)
+{
+	return (short)(asked | POLLERR | POLLHUP | POLLNVAL);
+}
+
+/* A hang-up counts only as readable, and an error is no exception. */
+static short heeded_by_select(short asked)
+{
+	return (short)(asked | (asked & POLLIN ? POLLHUP : 0) |
+		       (asked & (POLLIN | POLLOUT) ? POLLERR : 0) | POLLNVAL);
+}
 
 static ssize_t look(struct rs_wait *wait, bool arm)
 {
@@ -30,22 +43,30 @@ static ssize_t look(struct rs_wait *wait, bool arm)
 	}
 	if (wait->other_count && poll(wait->others, wait->other_count, 0) < 0)
 		return -errno;
-	const struct pollfd *other = wait->others;
+	struct pollfd *other = wait->others;
 
 	for (struct pollfd *one = survey->all; one < survey->all + survey->count; one++) {
 		const struct rs_socket *socket = rs_find(one->fd);
 
-		one->revents = socket ? rs_readiness(socket) & (one->events | POLLERR | POLLHUP)
-				      : other++->revents;
+		one->revents = (short)((socket ? rs_readiness(socket) : other->revents) &
+				       survey->heeded(one->events));
 		ready += one->revents != 0;
+		if (socket)
+			continue;
+		/* A hang-up that is not heeded would cut every sleep short. */
+		if (other->revents)
+			other->fd = -1;
+		other++;
 	}
 	return ready ? ready : -EAGAIN;
 }
 
-static int wait_for(struct pollfd *all, nfds_t count, uint64_t timeout)
+static int wait_for(struct pollfd *all, nfds_t count, uint64_t timeout, short (*heeded)(short))
 {
 	struct pollfd few[FEW], *many = count < FEW ? NULL : calloc(count + 1, sizeof(*many));
-	struct survey survey = { { look, timeout, .others = many ? many : few }, all, count };
+	struct survey survey = {
+		{ look, timeout, .others = many ? many : few }, all, count, heeded
+	};
 	ssize_t ready;
 
 	if (count >= FEW && !many)
@@ -73,17 +94,15 @@ int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
 	if (!has_rsocket(fds, nfds))
 		return poll(fds, nfds, timeout);
-	return wait_for(fds, nfds, rs_timeout_from_ms(timeout));
+	return wait_for(fds, nfds, rs_timeout_from_ms(timeout), heeded_by_poll);
 }
 
 int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds, struct timeval *timeout)
 {
 	const struct {
 		fd_set *set;
-		short asked, ready;
-	} kinds[] = { { readfds, POLLIN, POLLIN | POLLHUP | POLLERR },
-		      { writefds, POLLOUT, POLLOUT | POLLERR },
-		      { exceptfds, POLLPRI, POLLPRI } };
+		short asked;
+	} kinds[] = { { readfds, POLLIN }, { writefds, POLLOUT }, { exceptfds, POLLPRI } };
 	struct pollfd all[FD_SETSIZE];
 	nfds_t count = 0;
 	int ready = 0;
@@ -98,7 +117,8 @@ int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds, stru
 				all[count].events |= kinds[k].asked;
 		count += all[count].events != 0;
 	}
-	if (wait_for(all, count, timeout ? rs_timeout_from(timeout) : VB_NEVER) < 0)
+	if (wait_for(all, count, timeout ? rs_timeout_from(timeout) : VB_NEVER, heeded_by_select) <
+	    0)
 		return -1;
 	for (const struct pollfd *one = all; one < all + count; one++) {
 		if (one->revents & POLLNVAL)
@@ -106,7 +126,7 @@ int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds, stru
 		for (size_t k = 0; k < vb_count_of(kinds); k++) {
 			if (!kinds[k].set || !(one->events & kinds[k].asked))
 				continue;
-			if (one->revents & kinds[k].ready)
+			if (one->revents & heeded_by_select(kinds[k].asked))
 				ready++;
 			else
 				FD_CLR(one->fd, kinds[k].set);

@@ -294,6 +294,29 @@ static void select_mixes_descriptors(void **state)
 	close(pipe_ends[1]);
 }
 
+static void select_takes_no_hang_up_for_an_exception(void **state)
+{
+	struct sockets ends = connected();
+	int unconnected = own(rsocket(AF_INET, SOCK_STREAM, 0)), pipe_ends[2];
+	fd_set readable, exceptional;
+	pthread_t thread;
+
+	assert_ok(pipe(pipe_ends));
+	close(pipe_ends[1]);
+	FD_ZERO(&readable);
+	FD_SET(ends.b, &readable);
+	FD_ZERO(&exceptional);
+	FD_SET(unconnected, &exceptional);
+	FD_SET(pipe_ends[0], &exceptional);
+	assert_ok(pthread_create(&thread, NULL, say_later, &ends.a));
+	int ready = rselect(FD_SETSIZE, &readable, NULL, &exceptional, NULL);
+
+	assert_ok(pthread_join(thread, NULL));
+	close(pipe_ends[0]);
+	assert_int_equal(ready, 1);
+	assert_true(FD_ISSET(ends.b, &readable));
+}
+
 static void epoll_has_levels_edges_and_single_shots(void **state)
 {
 	__typeof__(epoll_create1) *create = dlsym(RTLD_DEFAULT, "repoll_create");
@@ -443,6 +466,7 @@ RUN_TESTS(TABLE(bytes_arrive_in_order_both_ways, buffers), TEST(single_bytes_out
 	  TEST(a_close_by_the_peer_is_no_hang_up), TEST(connecting_without_blocking),
 	  TEST(a_refused_socket_can_call_again), TEST(another_protocol_is_rejected),
 	  TEST(a_full_stream_is_not_writable), TEST(select_mixes_descriptors),
+	  TEST(select_takes_no_hang_up_for_an_exception),
 	  TEST(epoll_has_levels_edges_and_single_shots), TEST(options_are_kept_and_checked),
 	  TEST(mapped_memory_is_written_in_stream_order),
 	  TEST(a_blocked_call_yields_to_signals_cancellation_and_close),
