@@ -34,6 +34,9 @@ void ibta_multicast_arrives(struct ibta_node *node, const struct vb_route *route
 
 	if (ibta_channel_find(node, &route->source))
 		listeners.sender = packet->source_qpn;
-	while ((qp = vb_listeners_next(&listeners)))
+	qp = vb_listeners_next(&listeners);
+	if (!qp)
+		ibta_drop(node, IBTA_DROP_NO_QP);
+	for (; qp; qp = vb_listeners_next(&listeners))
 		ibta_datagram_arrives(ibta_qp_of(qp), route, packet);
 }
