@@ -54,6 +54,20 @@ static void the_stopped_die_around_one_that_runs(void **state)
 	}
 }
 
+static void one_dies_far_from_the_only_one_that_runs(void **state)
+{
+	struct end *ends[2 * MEMBERS];
+
+	join_all(ends);
+	join_all(ends + MEMBERS);
+	/* The newcomer's reviews would notice. */
+	sleep_ms(50);
+	for (size_t i = 0; i < COUNT(ends) - 1; i++)
+		peer_stop(ends[i]->peer);
+	peer_kill(ends[MEMBERS - 1]->peer);
+	write_and_read_back(ends[COUNT(ends) - 1]);
+}
+
 static void one_that_moved_while_stopped_carries_on(void **state)
 {
 	struct end *first = join(), *second = join();
@@ -211,7 +225,9 @@ static void a_port_that_another_program_holds_is_explained(void **state)
 
 /* The connection manager never closes its device, so the tests that use it here come last. */
 RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die_in_any_order),
-	  TEST(the_stopped_die_around_one_that_runs), TEST(one_that_moved_while_stopped_carries_on),
+	  TEST(the_stopped_die_around_one_that_runs),
+	  TEST(one_dies_far_from_the_only_one_that_runs),
+	  TEST(one_that_moved_while_stopped_carries_on),
 	  TEST(one_that_cannot_read_the_roster_leaves_the_filter_alone),
 	  TEST(packets_that_gro_has_joined_are_parted), TEST(a_newcomer_needs_nobody_awake),
 	  TEST(each_request_finds_its_listener))

@@ -193,6 +193,25 @@ void udp_send(void *state, const struct vb_route *route, const struct ibta_frame
 	}
 }
 
+int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
+		    const struct ibta_frame *frame)
+{
+	const struct vb_udp_marks marks = channel->marks;
+	uint16_t port = channel->source_port;
+	int sender = channel->sender, result = open_sender(channel);
+
+	if (result >= 0) {
+		channel->sender = result;
+		udp_send(channel, route, frame, 1);
+		vb_fd_close(channel->sender);
+		result = channel->source_port;
+	}
+	channel->sender = sender;
+	channel->source_port = port;
+	channel->marks = marks;
+	return result;
+}
+
 static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
 		    const struct ibta_frame *frame, uint16_t likely_id)
 {

@@ -20,13 +20,15 @@
 #define PROBE_WAIT (200 * VB_MICROSECOND)
 #define PROBE_WAITS 50
 #define MOST_BATCHES_READ 256
-/* A death is missed only if this many members just above the dead one are all stopped. */
+/* Each costs a descriptor at both ends. The deaths of members further off are found by patrol. */
 #define ELDERS_WATCHED 8
+/* Well within the half second for which a usual queue pair retries. */
+#define PATROL_GAP (100 * VB_MILLISECOND)
 #define FIRST_REVIEW_GAP VB_MILLISECOND
 #define LAST_REVIEW_GAP (4 * VB_SECOND)
 
 static struct {
-	struct vb_timer timer;
+	struct vb_timer timer, patrol;
 	uint64_t gap;
 	bool warns_others;
 } review;
@@ -45,8 +47,8 @@ int udp_group_refresh(struct udp_channel *channel)
 	return MIN(result, 0);
 }
 
-/* It looks like an ack, to a QP number that is never used. */
-static void send_probe(struct udp_channel *channel, uint32_t index)
+/* It looks like an ack, to a QP number that is never used. Returns its source port. */
+static int send_probe(struct udp_channel *channel, uint32_t index, bool afresh)
 {
 	const struct vb_route route = { .source = channel->local, .destination = channel->local };
 	const struct vb_ib_packet probe = { .opcode = VB_IB_ACKNOWLEDGE,
@@ -58,7 +60,10 @@ static void send_probe(struct udp_channel *channel, uint32_t index)
 	const struct ibta_frame frame = { bytes, (uint32_t)vb_ib_size(probe.opcode, 0) };
 
 	vb_ib_build(bytes, &probe);
+	if (afresh)
+		return udp_send_afresh(channel, &route, &frame);
 	udp_send(channel, &route, &frame, 1);
+	return channel->source_port;
 }
 
 /* A probe past the last index goes to any socket, so only the lowest that returns counts. */
@@ -70,7 +75,7 @@ void udp_probe_arrives(struct udp_channel *channel, const struct vb_route *route
 	if (memcmp(route->source.raw, channel->local.raw, sizeof(channel->local)) != 0 ||
 	    !vb_ib_parse(frame->bytes, frame->size, &probe) || probe.opcode != VB_IB_ACKNOWLEDGE)
 		ibta_link_drops(&vb_udp_driver, IBTA_DROP_NO_QP);
-	else if (route->source_port == channel->source_port &&
+	else if (route->source_port == channel->probe_port &&
 		 !vb_psn_distance(probe.msn, channel->probe_round))
 		channel->probe_hit = MIN(channel->probe_hit, probe.psn);
 }
@@ -92,19 +97,54 @@ static bool probe_returned(struct udp_channel *channel)
 	return channel->probe_hit != UDP_NO_INDEX;
 }
 
-/* Gives UDP_NO_INDEX if the probe was lost, as when the loopback interface is down. */
-static uint32_t find_index(struct udp_channel *channel)
+static void begin_probing(struct udp_channel *channel)
 {
 	channel->probe_round++;
 	channel->probe_hit = UDP_NO_INDEX;
-	for (uint32_t index = 0; index <= channel->roster.members + SPARE_PROBES; index++) {
-		send_probe(channel, index);
-		if (probe_returned(channel))
-			break;
-	}
+}
+
+static uint32_t await_probe(struct udp_channel *channel)
+{
 	for (int wait = 0; wait < PROBE_WAITS && !probe_returned(channel); wait++)
 		vb_thread_nap(PROBE_WAIT);
 	return channel->probe_hit;
+}
+
+/* Gives UDP_NO_INDEX if the probe was lost, as when the loopback interface is down. */
+static uint32_t find_index(struct udp_channel *channel)
+{
+	begin_probing(channel);
+	for (uint32_t index = 0; index <= channel->roster.members + SPARE_PROBES; index++) {
+		channel->probe_port = (uint16_t)send_probe(channel, index, false);
+		if (probe_returned(channel))
+			break;
+	}
+	return await_probe(channel);
+}
+
+/* Past the last index the source port picks the socket, so a fixed one might always pick ours. */
+static bool has_moved(struct udp_channel *channel)
+{
+	begin_probing(channel);
+	int port = send_probe(channel, channel->index, true);
+
+	if (port < 0)
+		return false;
+	channel->probe_port = (uint16_t)port;
+	return await_probe(channel) == UDP_NO_INDEX;
+}
+
+static void patrol(struct vb_timer *timer)
+{
+	vb_list_each(channel, &udp_self.channels, struct udp_channel, entry) {
+		if (!channel->patrolled)
+			continue;
+		vb_timer_start(timer, PATROL_GAP, patrol);
+		if (!channel->doubts_index && has_moved(channel)) {
+			channel->doubts_index = true;
+			udp_groups_review(UDP_MEMBERS_CHANGED);
+		}
+	}
 }
 
 static int publish(struct udp_channel *channel, uint32_t index)
@@ -128,20 +168,25 @@ static bool looks_wrong(const struct udp_roster *roster, uint32_t block)
 	return roster->index_of[block] >= roster->members;
 }
 
-static void watch_others(const struct udp_channel *channel, bool warn)
+static void watch_others(struct udp_channel *channel, bool warn)
 {
 	const struct udp_roster *roster = &channel->roster;
 
+	channel->patrolled = false;
 	for (uint32_t block = 1; block <= IBTA_LAST_BLOCK; block++) {
 		uint32_t index = roster->index_of[block];
 
 		if (index == UDP_NO_INDEX || block == udp_self.block)
 			continue;
-		if (index < channel->index && channel->index - index <= ELDERS_WATCHED)
+		if (MAX(index, channel->index) - MIN(index, channel->index) > ELDERS_WATCHED)
+			channel->patrolled = channel->index != 0; /* sockets move only down */
+		else if (index < channel->index)
 			udp_tie(block);
 		if (warn && looks_wrong(roster, block))
 			udp_forward(block, NULL, NULL);
 	}
+	if (channel->patrolled && !vb_timer_running(&review.patrol))
+		vb_timer_start(&review.patrol, PATROL_GAP, patrol);
 }
 
 /* Returns whether all is well. */
@@ -212,6 +257,7 @@ int udp_group_enter(struct udp_channel *channel)
 void udp_groups_stop(void)
 {
 	vb_timer_stop(&review.timer);
+	vb_timer_stop(&review.patrol);
 	udp_groups_forget();
 }
 

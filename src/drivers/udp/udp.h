@@ -48,7 +48,9 @@ struct udp_channel {
 	uint32_t index; /* of `receiver` in its group, as published under `name` */
 	int name;
 	uint32_t probe_round, probe_hit;
+	uint16_t probe_port;
 	bool doubts_index;
+	bool patrolled; /* a death could move it unnoticed */
 	struct udp_roster roster;
 	struct udp_strays {
 		struct vb_list list;
@@ -96,6 +98,9 @@ int udp_channel_open(const struct vb_device *device, const union ibv_gid *local,
 void udp_channel_close(void *state);
 void udp_send(void *state, const struct vb_route *route, const struct ibta_frame *frames,
 	      size_t count);
+/* Sends from a new source port, which it returns. */
+int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
+		    const struct ibta_frame *frame);
 int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IBTA_BATCH_PACKETS]);
 void udp_expect_datagrams(void *state);
 int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *reach);
