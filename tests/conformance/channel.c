@@ -285,6 +285,10 @@ static void cancellation_leaves_the_object_usable(void **state)
 /* Programs close a device under the thread that waits for its events, and stop that one later. */
 static void closing_leaves_the_waiter_waiting(void **state)
 {
+#ifdef __SANITIZE_THREAD__
+	/* It rightly reports closing a descriptor that is being read, with any library. */
+	skip();
+#endif
 	const struct blocker *row = *state;
 	struct pair p = pair_open(DEFAULTS);
 	struct sleeper *sleeper = block_in(row->wait, p.b);
