@@ -50,6 +50,14 @@ int vb_receive_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32
 			  uint32_t max_sge);
 void vb_receive_flush(struct vb_qp *qp);
 
+/* Whether every receive is used, and the program has yet to poll for some of them. */
+VB_INLINE bool vb_receives_are_unpolled(const struct vb_qp *qp)
+{
+	const struct vb_work_queue *queue = qp->srq ? &qp->srq->rq : &qp->own_rq;
+
+	return !qp->receiving && queue->done == queue->posted && queue->freed != queue->done;
+}
+
 /* Returns false if none is posted. One that an abandoned message claimed is used again. */
 VB_INLINE bool vb_receive_claim(struct vb_qp *qp)
 {

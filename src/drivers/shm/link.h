@@ -22,7 +22,8 @@ struct shm_link {
 	struct shm_ring *in; /* NULL until the peer's hello comes, as is its status */
 	uint32_t consumed, refused;
 	uint32_t requests_heard, writes_heard;
-	uint64_t lag_until;
+	uint64_t lag_until, held_since;
+	bool behind; /* the last batch was full */
 
 	struct shm_ring *out;
 	uint32_t produced, receipted, refusals_seen;
@@ -211,6 +212,17 @@ VB_INLINE void shm_link_publish(struct shm_link *link, struct shm_room room)
 	link->has_news = true;
 	if (room.chunked && room.size == SHM_CHUNK)
 		shm_link_notify(link);
+}
+
+/* The frame that lies this far beyond the last one consumed, if it has been published. */
+VB_INLINE const struct shm_frame *shm_link_peek(const struct shm_link *link, uint32_t ahead)
+{
+	uint32_t position = link->consumed + ahead;
+	const struct shm_frame *frame = &link->in->frames[position % SHM_SLOTS];
+
+	/* Acquire: pairs with the release in shm_link_publish. */
+	return __atomic_load_n(&frame->stamp, __ATOMIC_ACQUIRE) == (uint16_t)(position + 1) ? frame
+											    : NULL;
 }
 
 /* A frame that has been copied out of the ring and whose bytes are known to lie within it. */

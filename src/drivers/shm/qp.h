@@ -119,8 +119,11 @@ VB_COLD void shm_requests_unreachable(struct shm_qp *qp, int error);
 
 /* responder.c */
 struct shm_verdict shm_request_arrives(struct shm_link *link, const struct shm_arrival *arrival);
-/* Returns false, having done nothing, unless this is the commonest case of the above. */
-bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *frame,
+/*
+ * Returns false, having done nothing, unless this is the commonest case of the above. It may move
+ * the link on through like frames, short of `end`; the verdict is then on the last of them.
+ */
+bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *frame, uint32_t end,
 			       struct shm_verdict *verdict);
 bool shm_replies_send(struct shm_qp *qp, uint32_t frames);
 void shm_replies_abort(struct shm_qp *qp);

@@ -9,6 +9,8 @@
 
 #define PSN_MASK 0xffffffU
 
+#define READ_AHEAD 6
+
 static const struct shm_verdict accepted;
 
 static struct shm_verdict refusal(enum shm_refusal why, unsigned int detail)
@@ -273,7 +275,44 @@ struct shm_verdict shm_request_arrives(struct shm_link *link, const struct shm_a
 	return verdict_on(qp, take(qp, arrival));
 }
 
-bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *frame,
+/* In a stream, most frames differ from the one before only in their bytes and where those go. */
+VB_INLINE enum vb_fault take_like(struct shm_qp *qp, enum shm_kind kind, uint32_t end)
+{
+	struct shm_link *link = qp->link;
+	const uint32_t ours = qp->core.ibv.qp_num, theirs = qp->core.attr.dest_qp_num;
+	const volatile struct shm_frame *next;
+	enum vb_fault fault = VB_NO_FAULT;
+
+	while (!fault && link->consumed + 1 != end && qp->rx.synced &&
+	       (next = shm_link_peek(link, 1))) {
+		const struct shm_frame frame = { .kind = kind,
+						 .from_qpn = theirs,
+						 .length = next->length,
+						 .key = next->key,
+						 .address = next->address };
+
+		if (next->kind != kind || next->flags != SHM_STREAMING || next->to_qpn != ours ||
+		    next->from_qpn != theirs || frame.length > SHM_INLINE_SIZE)
+			break;
+		link->consumed++;
+		if (link->behind)
+			__builtin_prefetch(
+				&link->in->frames[(link->consumed + READ_AHEAD) % SHM_SLOTS]);
+		fault = take_bytes(
+			qp, &frame,
+			(struct piece){ (const char *)next->bytes, 0, frame.length, true });
+	}
+	return fault;
+}
+
+VB_OUT_OF_LINE static enum vb_fault take_stream(struct shm_qp *qp, uint8_t kind, uint32_t end)
+{
+	if (kind == SHM_SEND)
+		return take_like(qp, SHM_SEND, end);
+	return kind == SHM_WRITE ? take_like(qp, SHM_WRITE, end) : VB_NO_FAULT;
+}
+
+bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *frame, uint32_t end,
 			       struct shm_verdict *verdict)
 {
 	if (frame->kind > SHM_SEND_WITH_IMM || frame->length > SHM_INLINE_SIZE ||
@@ -285,8 +324,12 @@ bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *fr
 			vb_responder_next_reply(&qp->core)))
 		return false;
 	vb_responder_admits(&qp->core);
-	*verdict = verdict_on(
-		qp, take_bytes(qp, frame, (struct piece){ frame->bytes, 0, frame->length, true }));
+	enum vb_fault fault =
+		take_bytes(qp, frame, (struct piece){ frame->bytes, 0, frame->length, true });
+
+	if (!fault && frame->flags == SHM_STREAMING)
+		fault = take_stream(qp, frame->kind, end);
+	*verdict = verdict_on(qp, fault);
 	return true;
 }
 

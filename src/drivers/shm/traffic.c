@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/receive.h"
 #include "drivers/shm/cm.h"
 #include "drivers/shm/direct.h"
 #include "drivers/shm/link.h"
@@ -17,6 +18,8 @@
 #define PATIENT_PASSES_PER_CLOCK 64
 /* Longer than the pauses that interrupts make in a peer that is polling. */
 #define PATIENCE (20 * VB_MICROSECOND)
+/* Several time slices, in case the program has no core. */
+#define LONGEST_HOLD (20 * VB_MILLISECOND)
 #define STREAM_LAG (VB_MICROSECOND / 2)
 
 struct control {
@@ -244,21 +247,32 @@ VB_COLD static struct shm_verdict deliver_tapped(struct shm_link *link, struct s
 	return verdict;
 }
 
-VB_INLINE const struct shm_frame *next_frame(const struct shm_link *link)
-{
-	const struct shm_frame *frame = &link->in->frames[link->consumed % SHM_SLOTS];
-
-	/* Acquire: pairs with the release in shm_link_publish. */
-	return __atomic_load_n(&frame->stamp, __ATOMIC_ACQUIRE) == (uint16_t)(link->consumed + 1)
-		       ? frame
-		       : NULL;
-}
-
 static void publish_receipt(struct shm_link *link)
 {
 	/* Release: the frames are read, the bytes placed and the verdicts written. */
 	atomic_store_explicit(&link->in->receipt, shm_link_receipt(link), memory_order_release);
 	link->has_news = true;
+}
+
+/*
+ * An unreliable message that finds no receive is dropped. A card is slower than the program that
+ * reposts them, but a ring is not. So while that program has completions to take, we hold back.
+ */
+VB_OUT_OF_LINE static bool comes_too_soon(struct shm_link *link, const struct shm_frame *frame)
+{
+	const struct shm_qp *qp = shm_qp_find(frame->to_qpn);
+
+	if (!qp || frame->kind == SHM_WRITE || !vb_receives_are_unpolled(&qp->core)) {
+		link->held_since = 0;
+		return false;
+	}
+	uint64_t now = vb_now();
+
+	link->held_since = link->held_since ?: now;
+	if (now - link->held_since > LONGEST_HOLD)
+		return false;
+	link->lag_until = now + STREAM_LAG;
+	return true;
 }
 
 VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm_frame *frame)
@@ -277,9 +291,13 @@ VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm
 		__asm__("" : "+m"(arrival.frame));
 		if (link->produced != link->receipted)
 			take_receipt(link, arrival.frame.receipt);
+		if (vb_unlikely(arrival.frame.kind == SHM_DATAGRAM ||
+				(arrival.frame.flags & SHM_UNRELIABLE)) &&
+		    comes_too_soon(link, &arrival.frame))
+			break;
 		if (vb_unlikely(link->tap))
 			verdict = deliver_tapped(link, &arrival);
-		else if (!shm_small_request_arrives(link, &arrival.frame, &verdict))
+		else if (!shm_small_request_arrives(link, &arrival.frame, end, &verdict))
 			verdict = deliver(link, &arrival);
 		if (vb_unlikely(verdict.refusal)) {
 			link->in->verdicts[link->consumed % SHM_SLOTS] = verdict;
@@ -292,8 +310,9 @@ VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm
 			if (bytes >= BYTES_PER_BATCH)
 				break;
 		}
-	} while (link->consumed != end && (frame = next_frame(link)));
+	} while (link->consumed != end && (frame = shm_link_peek(link, 0)));
 	publish_receipt(link);
+	link->behind = link->consumed == end;
 	/* Close behind a stream, we would take each line from its writer just before it is used. */
 	if (!frame && (arrival.frame.flags & SHM_STREAMING))
 		link->lag_until = vb_now() + STREAM_LAG;
@@ -301,7 +320,7 @@ VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm
 
 bool shm_link_receive(struct shm_link *link)
 {
-	const struct shm_frame *frame = link->in && !link->broken ? next_frame(link) : NULL;
+	const struct shm_frame *frame = link->in && !link->broken ? shm_link_peek(link, 0) : NULL;
 
 	if (frame)
 		receive_batch(link, frame);
