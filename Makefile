@@ -19,6 +19,7 @@ JOBS := $(shell nproc)
 WERROR := OFF
 PREFIX := /usr/local
 PAIRS := 5
+TRIES := 1
 SEEDS := 1 2 3
 PEERS ?= $(CURDIR)/.peers
 export PREFIX ONLY PAIRS PEERS
@@ -38,7 +39,8 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	-DCMAKE_TARGET_MESSAGES=OFF -DSANITIZE=$(SANITIZE) -DWERROR=$(WERROR) -DPEERS="$$PEERS" $(1) \
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
-ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS)
+ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS) \
+	--repeat until-pass:$(TRIES)
 
 .PHONY: all demo tests test lossy chaos peers bench bench-siw bench-rxe interop lint install package clean
 

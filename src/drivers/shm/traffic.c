@@ -277,7 +277,8 @@ VB_OUT_OF_LINE static bool comes_too_soon(struct shm_link *link, const struct sh
 
 VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm_frame *frame)
 {
-	uint32_t end = link->consumed + FRAMES_PER_BATCH, bytes = 0;
+	/* The line after an awaited answer is likely to be empty, and in the peer's cache. */
+	uint32_t end = link->consumed + (link->receipt_due ? 1 : FRAMES_PER_BATCH), bytes = 0;
 	struct shm_arrival arrival;
 
 	link->expects_frames = false;
