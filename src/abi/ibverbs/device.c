@@ -166,7 +166,7 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, unio
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
 		       int *is_roce_v2)
 {
-	struct ibv_gid_entry entry;
+	struct ibv_gid_entry entry = { 0 };
 
 	if (query_gid_or_zeros(context, port_num, index, &entry))
 		return -1;
@@ -191,7 +191,7 @@ int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pke
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	struct vb_context *context;
+	struct vb_context *context = NULL;
 
 	if (vb_as_errno(VB_VERB(__func__, NULL, vb_context_open(vb_device_of(device), &context))))
 		return NULL;
