@@ -192,9 +192,10 @@ int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pke
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct vb_context *context = NULL;
+	int error = VB_VERB(__func__, NULL, vb_context_open(vb_device_of(device), &context));
 
-	if (vb_as_errno(VB_VERB(__func__, NULL, vb_context_open(vb_device_of(device), &context))))
-		return NULL;
+	if (error < 0)
+		return vb_as_null(error, NULL);
 	struct verbs_context *verbs = &context->verbs;
 
 	verbs->query_port = query_port;
