@@ -3,6 +3,7 @@
 # make test [ONLY=re]   run the tests, or those whose names match; `make tests` only builds them
 # make chaos [SEEDS="1 2 3"]   run the tests that use a device under each seed
 # make lossy            run the conformance tests on roce while packets are lost and reordered
+# make soak [ONLY=re]   run the long tests of faults and scale, one at a time
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make bench-siw, make bench-rxe   as root, measure beside that Linux driver in a virtual machine
@@ -42,7 +43,7 @@ compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS) \
 	--repeat until-pass:$(TRIES)
 
-.PHONY: all demo tests test lossy chaos peers bench bench-siw bench-rxe interop lint install package clean
+.PHONY: all demo tests test lossy soak chaos peers bench bench-siw bench-rxe interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -65,6 +66,9 @@ test: tests
 
 lossy: tests
 	@$(ctest) -R '^roce\.lossy\.'
+
+soak: tests
+	@$(ctest) -L soak -R "$${ONLY:-.}" --verbose
 
 chaos: tests
 	@for seed in $(SEEDS); do \
