@@ -13,7 +13,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)
 
 add_compile_definitions(_GNU_SOURCE VB_VERSION="${PROJECT_VERSION}")
-include_directories(src)
+include_directories(src include)
 add_compile_options(-O2 -g -Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wundef
 	-Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings -Wvla)
 if(WERROR)

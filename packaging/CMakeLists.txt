@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 set(prefix ${PROJECT_BINARY_DIR})
 
 configure_file(../man/verbena.1 ${prefix}/share/man/man1/verbena.1 COPYONLY)
+configure_file(../include/verbena/link.h ${prefix}/include/verbena/link.h COPYONLY)
 configure_file(completion.bash ${prefix}/share/bash-completion/completions/verbena COPYONLY)
 configure_file(verbena.pc.in ${prefix}/lib/pkgconfig/verbena.pc @ONLY)
 configure_file(VerbenaConfig.cmake ${prefix}/lib/cmake/Verbena/VerbenaConfig.cmake COPYONLY)

@@ -3,17 +3,10 @@
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <verbena/link.h>
 
 #define VB_ROCE_PORT 4791
 #define VB_GRH_SIZE 40
-
-/* It has no padding, so memcmp compares two. IPv4 addresses are mapped. */
-struct vb_route {
-	union ibv_gid source, destination;
-	uint32_t flow_label;
-	uint8_t traffic_class, hop_limit;
-	uint16_t source_port;
-};
 
 bool vb_gid_is_ipv4(const union ibv_gid *gid);
 /* The size of the IP and UDP headers. */

@@ -10,8 +10,8 @@ void ibta_batch_flush(struct ibta_node *node)
 
 	if (!batch->count)
 		return;
-	node->driver->link.send(batch->path.channel->state, &batch->path.route, batch->frames,
-				batch->count);
+	node->driver->link.send(batch->path.channel->state, VB_LINK_EVERYONE, &batch->path.route,
+				batch->frames, batch->count);
 	batch->count = batch->used = 0;
 }
 
@@ -34,13 +34,13 @@ uint8_t *ibta_packet_begin(const struct ibta_path *path, const struct vb_ib_pack
 	uint8_t *bytes = batch->bytes + batch->used;
 
 	batch->frames[batch->count] =
-		(struct ibta_frame){ bytes, (uint32_t)vb_ib_size(packet->opcode, packet->size) };
+		(struct vb_frame){ bytes, (uint32_t)vb_ib_size(packet->opcode, packet->size) };
 	return vb_ib_build(bytes, packet);
 }
 
 uint8_t *ibta_packet_add(struct ibta_batch *batch)
 {
-	const struct ibta_frame *frame = &batch->frames[batch->count++];
+	const struct vb_frame *frame = &batch->frames[batch->count++];
 
 	batch->used += frame->size;
 	return frame->bytes;

@@ -50,14 +50,14 @@ static int address_path(struct vb_ib_path *path)
 int ibta_cm_find_path(struct vb_ib_path *path)
 {
 	int error = address_path(path);
-	struct ibta_reach reach;
+	struct vb_reach reach;
 
 	if (error)
 		return error;
 	struct ibta_path way = ibta_path_to(path->device, &path->address);
 
 	error = ibta_path_measure(&way, &reach);
-	path->mtu = MIN(ibta_mtu_within(reach.largest_packet), path->device->port.active_mtu);
+	path->mtu = MIN(ibta_mtu_within(reach.largest_frame), path->device->port.active_mtu);
 	return error;
 }
 
@@ -88,7 +88,6 @@ int ibta_cm_send(struct vb_ib_path *path, const struct vb_ib_message *message)
 static void read_letter(const struct ibta_node *node, const struct letter *letter)
 {
 	const struct vb_ib_message *message = &letter->message;
-	const struct ibta_link *link = &node->driver->link;
 	struct vb_ib_path path = { .local = vb_address_from_gid(&letter->route.destination, 0),
 				   .remote = vb_address_from_gid(&letter->route.source, 0) };
 
@@ -100,9 +99,8 @@ static void read_letter(const struct ibta_node *node, const struct letter *lette
 		return;
 	path.mtu = path.device->port.active_mtu;
 	vb_ib_receive(&path, message);
-	if (link->watch && message->sender_id &&
-	    (message->kind == VB_IB_REQ || message->kind == VB_IB_REP))
-		link->watch(&letter->route.source, message->sender_id >> IBTA_ID_SHIFT);
+	if (message->sender_id && (message->kind == VB_IB_REQ || message->kind == VB_IB_REP))
+		node->driver->watch(&letter->route.source, message->sender_id >> IBTA_ID_SHIFT);
 }
 
 static void read_mail(struct vb_timer *timer)

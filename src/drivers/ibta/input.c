@@ -14,7 +14,7 @@ static bool follows_path(const struct ibta_qp *qp, const struct vb_route *route)
 	       !memcmp(route->destination.raw, out->source.raw, sizeof(route->source));
 }
 
-VB_COLD static bool is_intercepted(struct ibta_qp *qp, const struct ibta_frame *frame,
+VB_COLD static bool is_intercepted(struct ibta_qp *qp, const struct vb_frame *frame,
 				   const struct vb_ib_packet *packet)
 {
 	const struct vb_request_packet request = {
@@ -45,7 +45,7 @@ static bool is_for_this_half(const struct ibta_qp *qp, const struct vb_ib_packet
 }
 
 static void dispatch(struct ibta_node *node, const struct vb_route *route,
-		     const struct ibta_frame *frame, const struct vb_ib_packet *packet)
+		     const struct vb_frame *frame, const struct vb_ib_packet *packet)
 {
 	struct ibta_qp *qp = ibta_qp_find(node, packet->qpn);
 	enum vb_ib_service service = packet->opcode & VB_IB_SERVICE_MASK;
@@ -74,7 +74,7 @@ static void dispatch(struct ibta_node *node, const struct vb_route *route,
 }
 
 static void take_in(struct ibta_node *node, const struct vb_route *route,
-		    const struct ibta_frame *frames, size_t count, enum vb_pass pass)
+		    const struct vb_frame *frames, size_t count, enum vb_pass pass)
 {
 	struct vb_ib_packet packet;
 
@@ -88,7 +88,7 @@ static void take_in(struct ibta_node *node, const struct vb_route *route,
 }
 
 void ibta_link_delivers(const struct ibta_driver *driver, const struct vb_route *route,
-			const struct ibta_frame *frames, size_t count)
+			const struct vb_frame *frames, size_t count)
 {
 	take_in(ibta_node_of(&driver->verbs), route, frames, count, VB_PASS_THOROUGH);
 }
@@ -109,7 +109,7 @@ bool ibta_channel_ready(struct vb_traffic *traffic, unsigned int events, enum vb
 	struct ibta_channel *channel = vb_container_of(traffic, struct ibta_channel, traffic);
 	int most = pass == VB_PASS_PATIENT ? 1 : BATCHES_PER_THOROUGH_PASS, batches = 0;
 	struct ibta_node *node = channel->node;
-	struct ibta_frame frames[IBTA_BATCH_PACKETS];
+	struct vb_frame frames[IBTA_BATCH_PACKETS];
 	struct vb_route route;
 
 	if (!events)

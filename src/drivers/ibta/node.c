@@ -57,11 +57,11 @@ static int start_node(struct vb_device *device)
 	const struct ibta_driver *driver =
 		vb_container_of(device->driver, struct ibta_driver, verbs);
 	struct ibta_node *node = calloc(1, sizeof(*node));
-	char why[VB_CAUSE_MAX];
+	char why[VB_LINK_WHY];
 
 	if (!node)
 		return -ENOMEM;
-	int block = driver->link.join ? driver->link.join(why) : 1;
+	int block = driver->join(why);
 
 	if (block < 0) {
 		vb_log_error("%s: %s", device->ibv.name, why);
@@ -111,8 +111,7 @@ void ibta_close(struct vb_device *device)
 	report_drops(node);
 	ibta_mail_discard(node);
 	ibta_channels_close(node);
-	if (node->driver->link.leave)
-		node->driver->link.leave();
+	node->driver->leave();
 	vb_list_remove(&node->entry);
 	free(node);
 }

@@ -35,7 +35,7 @@ struct ibta_peer {
 struct ibta_batch {
 	struct ibta_path path;
 	uint32_t count, used;
-	struct ibta_frame frames[IBTA_BATCH_PACKETS];
+	struct vb_frame frames[IBTA_BATCH_PACKETS];
 	uint8_t bytes[IBTA_BATCH_BYTES];
 };
 
@@ -88,7 +88,7 @@ int ibta_check_address(const struct vb_device *device, const struct ibv_ah_attr 
 /* For an address that has passed that check. */
 struct ibta_path ibta_path_to(const struct vb_device *device, const struct ibv_ah_attr *address);
 /* Says why if there is no way there. */
-int ibta_path_measure(const struct ibta_path *path, struct ibta_reach *reach);
+int ibta_path_measure(const struct ibta_path *path, struct vb_reach *reach);
 /* The largest that fits in a packet of this size; zero if none does. */
 enum ibv_mtu ibta_mtu_within(uint32_t largest_packet);
 /* Opens as many of the device's addresses as it can, and fails only for the first. */

@@ -17,7 +17,9 @@ static int open_channel(const struct vb_device *device, const union ibv_gid *loc
 			enum vb_verbosity complaint)
 {
 	struct ibta_node *node = ibta_node_of(device->driver);
-	char why[VB_CAUSE_MAX];
+	const struct vb_link_end end = { &device->ibv, *local, node->block,
+					 vb_process_config()->fabric };
+	char why[VB_LINK_WHY];
 
 	if (ibta_channel_find(node, local))
 		return 0;
@@ -25,7 +27,7 @@ static int open_channel(const struct vb_device *device, const union ibv_gid *loc
 
 	if (!channel)
 		return -ENOMEM;
-	int fd = node->driver->link.open(device, local, &channel->state, why);
+	int fd = node->driver->link.open(&end, &channel->state, why);
 
 	if (fd < 0) {
 		vb_log(complaint, "%s: %s", device->ibv.name, why);
@@ -66,9 +68,8 @@ int ibta_channels_expect_datagrams(const struct vb_device *device)
 
 		if (error && !index)
 			return error;
-		if (!error && node->driver->link.expect_datagrams)
-			node->driver->link.expect_datagrams(
-				ibta_channel_find(node, &entry.gid)->state);
+		if (!error && node->driver->expect_datagrams)
+			node->driver->expect_datagrams(ibta_channel_find(node, &entry.gid)->state);
 	}
 	return 0;
 }
@@ -122,13 +123,13 @@ struct ibta_path ibta_path_to(const struct vb_device *device, const struct ibv_a
 	};
 }
 
-int ibta_path_measure(const struct ibta_path *path, struct ibta_reach *reach)
+int ibta_path_measure(const struct ibta_path *path, struct vb_reach *reach)
 {
 	const struct ibta_node *node = path->channel->node;
-	const struct ibta_link *link = &node->driver->link;
+	const struct vb_link *link = &node->driver->link;
 	const struct vb_route *route = &path->route;
 
-	*reach = (struct ibta_reach){ IBTA_BATCH_BYTES, IBTA_DEFAULT_WINDOW };
+	*reach = (struct vb_reach){ IBTA_BATCH_BYTES, IBTA_DEFAULT_WINDOW };
 	int error =
 		link->measure ? link->measure(path->channel->state, &route->destination, reach) : 0;
 

@@ -84,12 +84,12 @@ static int connect_to(struct ibta_qp *qp, const struct ibv_ah_attr *address, uin
 {
 	const struct vb_device *device = qp->core.device;
 	struct ibta_path path = ibta_path_to(device, address);
-	struct ibta_reach reach;
+	struct vb_reach reach;
 	int error = ibta_path_measure(&path, &reach);
 
 	if (error)
 		return error;
-	enum ibv_mtu most = ibta_mtu_within(reach.largest_packet);
+	enum ibv_mtu most = ibta_mtu_within(reach.largest_frame);
 
 	if (mtu > most) {
 		vb_log_error("%s: QP %#x: a path MTU of %u cannot work: the interface or route to "

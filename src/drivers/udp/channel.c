@@ -76,9 +76,10 @@ static const char *explain(int error)
 	return error == -ENOENT ? "sharing it needs /proc" : strerror(-error);
 }
 
-int udp_channel_open(const struct vb_device *device, const union ibv_gid *local, void **opened,
-		     char *why)
+int udp_channel_open(const struct vb_link_end *end, void **opened, char why[VB_LINK_WHY])
 {
+	const struct vb_device *device = vb_container_of(end->device, const struct vb_device, ibv);
+	const union ibv_gid *local = &end->address;
 	struct udp_channel *channel = calloc(1, sizeof(*channel));
 	int error = -ENOMEM;
 
@@ -94,7 +95,7 @@ int udp_channel_open(const struct vb_device *device, const union ibv_gid *local,
 		*opened = channel;
 		return channel->receiver;
 	}
-	(void)snprintf(why, VB_CAUSE_MAX, "cannot use UDP port %d of %s: %s", VB_ROCE_PORT,
+	(void)snprintf(why, VB_LINK_WHY, "cannot use UDP port %d of %s: %s", VB_ROCE_PORT,
 		       vb_gid_text(local).text, explain(error));
 	if (channel)
 		udp_channel_close(channel);
@@ -121,7 +122,7 @@ void udp_expect_datagrams(void *state)
 	vb_udp_show_marks(channel->receiver, vb_gid_is_ipv4(&channel->local) ? AF_INET : AF_INET6);
 }
 
-int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *reach)
+int udp_measure(void *state, const union ibv_gid *remote, struct vb_reach *reach)
 {
 	const struct udp_channel *channel = state;
 	union vb_address from = udp_socket_address(&channel->local, 0, channel->interface);
@@ -130,7 +131,7 @@ int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *rea
 
 	if (mtu < 0)
 		return mtu;
-	reach->largest_packet =
+	reach->largest_frame =
 		(uint32_t)mtu - MIN((uint32_t)vb_roce_overhead(remote), (uint32_t)mtu);
 	/* A peer on this host has asked for the same buffer, under the same limit. */
 	if (udp_gid_is_ours(remote))
@@ -138,13 +139,13 @@ int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *rea
 	return 0;
 }
 
-static uint32_t block_named(const struct ibta_frame *frame)
+static uint32_t block_named(const struct vb_frame *frame)
 {
 	return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) >> IBTA_INDEX_BITS;
 }
 
 /* A run is steered as a whole, by its first packet. */
-static size_t run_length(const struct ibta_frame *frames, size_t count)
+static size_t run_length(const struct vb_frame *frames, size_t count)
 {
 	size_t length = 1;
 
@@ -155,8 +156,8 @@ static size_t run_length(const struct ibta_frame *frames, size_t count)
 	return length;
 }
 
-void udp_send(void *state, const struct vb_route *route, const struct ibta_frame *frames,
-	      size_t count)
+void udp_send(void *state, uint32_t station, const struct vb_route *route,
+	      const struct vb_frame *frames, size_t count)
 {
 	struct udp_channel *channel = state;
 	union vb_address to =
@@ -194,7 +195,7 @@ void udp_send(void *state, const struct vb_route *route, const struct ibta_frame
 }
 
 int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
-		    const struct ibta_frame *frame)
+		    const struct vb_frame *frame)
 {
 	const struct vb_udp_marks marks = channel->marks;
 	uint16_t port = channel->source_port;
@@ -202,7 +203,7 @@ int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
 
 	if (result >= 0) {
 		channel->sender = result;
-		udp_send(channel, route, frame, 1);
+		udp_send(channel, VB_LINK_EVERYONE, route, frame, 1);
 		vb_fd_close(channel->sender);
 		result = channel->source_port;
 	}
@@ -213,7 +214,7 @@ int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
 }
 
 static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
-		    const struct ibta_frame *frame, uint16_t likely_id)
+		    const struct vb_frame *frame, uint16_t likely_id)
 {
 	if (vb_unlikely(frame->size < VB_BTH_SIZE + VB_ICRC_SIZE))
 		ibta_link_drops(&vb_udp_driver, IBTA_DROP_MALFORMED);
@@ -231,7 +232,7 @@ static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
 	return false;
 }
 
-int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IBTA_BATCH_PACKETS])
+int udp_receive(void *state, struct vb_route *route, struct vb_frame frames[IBTA_BATCH_PACKETS])
 {
 	struct udp_channel *channel = state;
 	struct vb_udp_run run = { channel->arrivals, 0, 0 };
@@ -248,8 +249,8 @@ int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IB
 				    .hop_limit = marks.hop_limit,
 				    .source_port = vb_address_port(&from) };
 	for (uint16_t id = 0; at < run.size || !id; at += run.datagram_size, id++) {
-		struct ibta_frame frame = { channel->arrivals + at,
-					    MIN(run.datagram_size, run.size - at) };
+		struct vb_frame frame = { channel->arrivals + at,
+					  MIN(run.datagram_size, run.size - at) };
 
 		if (vb_tapped())
 			udp_tap_received(channel, route, &frame, id);

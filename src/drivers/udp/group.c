@@ -57,18 +57,18 @@ static int send_probe(struct udp_channel *channel, uint32_t index, bool afresh)
 					    .psn = index,
 					    .msn = channel->probe_round };
 	uint8_t bytes[VB_IB_OVERHEAD];
-	const struct ibta_frame frame = { bytes, (uint32_t)vb_ib_size(probe.opcode, 0) };
+	const struct vb_frame frame = { bytes, (uint32_t)vb_ib_size(probe.opcode, 0) };
 
 	vb_ib_build(bytes, &probe);
 	if (afresh)
 		return udp_send_afresh(channel, &route, &frame);
-	udp_send(channel, &route, &frame, 1);
+	udp_send(channel, VB_LINK_EVERYONE, &route, &frame, 1);
 	return channel->source_port;
 }
 
 /* A probe past the last index goes to any socket, so only the lowest that returns counts. */
 void udp_probe_arrives(struct udp_channel *channel, const struct vb_route *route,
-		       const struct ibta_frame *frame)
+		       const struct vb_frame *frame)
 {
 	struct vb_ib_packet probe;
 
@@ -82,7 +82,7 @@ void udp_probe_arrives(struct udp_channel *channel, const struct vb_route *route
 
 static bool probe_returned(struct udp_channel *channel)
 {
-	struct ibta_frame frames[IBTA_BATCH_PACKETS];
+	struct vb_frame frames[IBTA_BATCH_PACKETS];
 	struct vb_route route;
 	int count;
 

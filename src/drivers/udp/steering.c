@@ -96,7 +96,7 @@ int udp_steer(const struct udp_channel *channel)
 	return error;
 }
 
-uint32_t udp_addressee(const struct udp_roster *roster, const struct ibta_frame *frame)
+uint32_t udp_addressee(const struct udp_roster *roster, const struct vb_frame *frame)
 {
 	uint32_t qpn = vb_get_be24(frame->bytes + VB_BTH_QPN_AT);
 
@@ -117,7 +117,7 @@ uint32_t udp_addressee(const struct udp_roster *roster, const struct ibta_frame 
 	return UDP_NO_BLOCK;
 }
 
-bool udp_is_withdrawal(const struct ibta_frame *frame)
+bool udp_is_withdrawal(const struct vb_frame *frame)
 {
 	return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) == VB_MAD_QPN &&
 	       frame->size >= MAD_AT + VB_MAD_SIZE &&

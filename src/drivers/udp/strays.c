@@ -19,7 +19,7 @@ struct stray {
 
 /* A withdrawn request names neither its receiver nor its port. */
 static void tell_listeners(const struct udp_roster *roster, const struct vb_route *route,
-			   const struct ibta_frame *frame)
+			   const struct vb_frame *frame)
 {
 	bool told[IBTA_LAST_BLOCK + 1] = { false };
 
@@ -35,7 +35,7 @@ static void tell_listeners(const struct udp_roster *roster, const struct vb_rout
 
 /* Returns whether it went to its owner. */
 static bool pass_on(const struct udp_roster *roster, const struct vb_route *route,
-		    const struct ibta_frame *frame)
+		    const struct vb_frame *frame)
 {
 	uint32_t block = udp_addressee(roster, frame);
 
@@ -55,7 +55,7 @@ static bool sort_out(struct udp_channel *channel, bool closing)
 	bool suspect = strays->count && udp_roster_read(channel) > 0;
 
 	vb_list_each(stray, &strays->list, struct stray, entry) {
-		const struct ibta_frame frame = { stray->bytes, stray->size };
+		const struct vb_frame frame = { stray->bytes, stray->size };
 
 		if (pass_on(&channel->roster, &stray->route, &frame))
 			suspect = true;
@@ -76,7 +76,7 @@ static void sort_out_in_time(struct vb_timer *timer)
 }
 
 void udp_stray_keep(struct udp_channel *channel, const struct vb_route *route,
-		    const struct ibta_frame *frame)
+		    const struct vb_frame *frame)
 {
 	struct udp_strays *strays = &channel->strays;
 	bool fits = frame->size <= UDP_LARGEST_PACKET;

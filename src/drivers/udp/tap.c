@@ -11,7 +11,7 @@ static struct udp_sender sender_of(const struct vb_route *route)
 	return (struct udp_sender){ route->source, route->source_port };
 }
 
-static void show(const struct vb_route *route, uint16_t ip_id, const struct ibta_frame *frame)
+static void show(const struct vb_route *route, uint16_t ip_id, const struct vb_frame *frame)
 {
 	size_t headers = vb_roce_overhead(&route->source), size = UDP_HEADER_SIZE + frame->size;
 	uint8_t *packet = vb_tap->add(VB_MEDIUM_IP, headers + frame->size);
@@ -25,7 +25,7 @@ static void show(const struct vb_route *route, uint16_t ip_id, const struct ibta
 }
 
 void udp_tap_sending(struct udp_channel *channel, const struct vb_route *route,
-		     const struct ibta_frame *frames, size_t count)
+		     const struct vb_frame *frames, size_t count)
 {
 	const struct udp_sender self = sender_of(route);
 
@@ -52,7 +52,7 @@ static bool is_shown_by_sender(struct udp_channel *channel, const struct vb_rout
 }
 
 void udp_tap_received(struct udp_channel *channel, const struct vb_route *route,
-		      const struct ibta_frame *frame, uint16_t likely_id)
+		      const struct vb_frame *frame, uint16_t likely_id)
 {
 	bool is_whole = frame->size >= VB_BTH_SIZE + VB_ICRC_SIZE;
 

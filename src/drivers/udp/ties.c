@@ -58,8 +58,8 @@ static void take_parcel(struct vb_watch *watch, unsigned int events)
 	struct tie *tie = vb_container_of(watch, struct tie, watch);
 	struct parcel parcel;
 	ssize_t size = vb_local_receive(watch->fd, &parcel, sizeof(parcel), NULL);
-	const struct ibta_frame frame = { parcel.bytes,
-					  (uint32_t)((size_t)size - sizeof(parcel.route)) };
+	const struct vb_frame frame = { parcel.bytes,
+					(uint32_t)((size_t)size - sizeof(parcel.route)) };
 
 	if (size > (ssize_t)sizeof(parcel.route))
 		ibta_link_delivers(&vb_udp_driver, &parcel.route, &frame, 1);
@@ -115,7 +115,7 @@ void udp_watch(const union ibv_gid *host, uint32_t block)
 		tie->connected = true;
 }
 
-void udp_forward(uint32_t block, const struct vb_route *route, const struct ibta_frame *frame)
+void udp_forward(uint32_t block, const struct vb_route *route, const struct vb_frame *frame)
 {
 	const struct tie *tie = tie_to(block);
 	struct parcel parcel = { 0 };
@@ -148,7 +148,7 @@ static void accept_tie(struct vb_watch *door, unsigned int events)
 }
 
 /* Starting at random makes it unlikely that a stale QP number reaches a new process. */
-int udp_join(char *why)
+int udp_join(char why[VB_LINK_WHY])
 {
 	uint32_t start = (uint32_t)(vb_random() % IBTA_LAST_BLOCK);
 	int door = -EADDRINUSE;
@@ -162,10 +162,10 @@ int udp_join(char *why)
 	vb_list_init(&udp_self.channels);
 	vb_list_init(&ties.all);
 	if (error == -EADDRINUSE)
-		(void)snprintf(why, VB_CAUSE_MAX,
-			       "%d of this user's processes have it open already", IBTA_LAST_BLOCK);
+		(void)snprintf(why, VB_LINK_WHY, "%d of this user's processes have it open already",
+			       IBTA_LAST_BLOCK);
 	else if (error)
-		(void)snprintf(why, VB_CAUSE_MAX, "cannot claim QP numbers: %s", strerror(-error));
+		(void)snprintf(why, VB_LINK_WHY, "cannot claim QP numbers: %s", strerror(-error));
 	return error ? error : (int)udp_self.block;
 }
 

@@ -88,22 +88,21 @@ int udp_roster_read(struct udp_channel *channel);
 /* steering.c */
 int udp_steer(const struct udp_channel *channel);
 /* The block that a packet is for, by the same rules; UDP_NO_BLOCK if it does not say. */
-uint32_t udp_addressee(const struct udp_roster *roster, const struct ibta_frame *frame);
+uint32_t udp_addressee(const struct udp_roster *roster, const struct vb_frame *frame);
 /* Whether it is a REJ from a peer that gave up before it learnt our id. */
-bool udp_is_withdrawal(const struct ibta_frame *frame);
+bool udp_is_withdrawal(const struct vb_frame *frame);
 
 /* channel.c */
-int udp_channel_open(const struct vb_device *device, const union ibv_gid *local, void **opened,
-		     char *why);
+int udp_channel_open(const struct vb_link_end *end, void **opened, char why[VB_LINK_WHY]);
 void udp_channel_close(void *state);
-void udp_send(void *state, const struct vb_route *route, const struct ibta_frame *frames,
-	      size_t count);
+void udp_send(void *state, uint32_t station, const struct vb_route *route,
+	      const struct vb_frame *frames, size_t count);
 /* Sends from a new source port, which it returns. */
 int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
-		    const struct ibta_frame *frame);
-int udp_receive(void *state, struct vb_route *route, struct ibta_frame frames[IBTA_BATCH_PACKETS]);
+		    const struct vb_frame *frame);
+int udp_receive(void *state, struct vb_route *route, struct vb_frame frames[IBTA_BATCH_PACKETS]);
 void udp_expect_datagrams(void *state);
-int udp_measure(void *state, const union ibv_gid *remote, struct ibta_reach *reach);
+int udp_measure(void *state, const union ibv_gid *remote, struct vb_reach *reach);
 
 /* group.c */
 enum udp_news {
@@ -118,37 +117,37 @@ int udp_group_refresh(struct udp_channel *channel);
 /* Something has changed, so this process's sockets may have moved. */
 void udp_groups_review(enum udp_news news);
 void udp_probe_arrives(struct udp_channel *channel, const struct vb_route *route,
-		       const struct ibta_frame *frame);
+		       const struct vb_frame *frame);
 void udp_groups_stop(void);
 void udp_groups_forget(void);
 
 /* strays.c */
 /* Keeps a packet that is not plainly ours, until its owner is known. */
 void udp_stray_keep(struct udp_channel *channel, const struct vb_route *route,
-		    const struct ibta_frame *frame);
+		    const struct vb_frame *frame);
 void udp_strays_finish(struct udp_channel *channel);
 
 /* ties.c */
-int udp_join(char *why);
+int udp_join(char why[VB_LINK_WHY]);
 void udp_leave(void);
 void udp_forget(void);
 /* Watches for that block's death, which may move other sockets. */
 void udp_tie(uint32_t block);
 void udp_watch(const union ibv_gid *host, uint32_t block);
 /* Hands over a packet that was steered wrongly; with none, only the news that some might be. */
-void udp_forward(uint32_t block, const struct vb_route *route, const struct ibta_frame *frame);
+void udp_forward(uint32_t block, const struct vb_route *route, const struct vb_frame *frame);
 
 /* By which this host's processes find each other's sockets. It is no program's traffic. */
-static inline bool udp_is_probe(const struct ibta_frame *frame)
+static inline bool udp_is_probe(const struct vb_frame *frame)
 {
 	return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) % IBTA_QPS == 0;
 }
 
 /* tap.c */
 VB_COLD void udp_tap_sending(struct udp_channel *channel, const struct vb_route *route,
-			     const struct ibta_frame *frames, size_t count);
+			     const struct vb_frame *frames, size_t count);
 VB_COLD void udp_tap_received(struct udp_channel *channel, const struct vb_route *route,
-			      const struct ibta_frame *frame, uint16_t likely_id);
+			      const struct vb_frame *frame, uint16_t likely_id);
 
 /* ports.c */
 struct udp_binding {
