@@ -18,7 +18,13 @@
 struct port {
 	struct vb_cm_binding binding;
 	int socket; /* until it listens or connects */
-	struct vb_watch listener;
+	struct vb_list listeners;
+};
+
+struct listener {
+	struct vb_list node;
+	const struct vb_cm_id *id;
+	struct vb_watch watch;
 	struct vb_timer rest;
 };
 
@@ -59,19 +65,25 @@ static int bind_port(struct vb_cm_binding *binding)
 	enum vb_tcp_sharing sharing =
 		binding->id->reuse_address ? VB_TCP_WITH_BINDERS : VB_TCP_WITH_CONNECTIONS;
 
-	port->listener.fd = -1;
+	vb_list_init(&port->listeners);
 	port->socket = open_socket(binding->id, binding->ephemeral ? VB_TCP_ALONE : sharing);
 	return MIN(port->socket, 0);
 }
 
+static void close_listeners(struct port *port)
+{
+	vb_list_each(listener, &port->listeners, struct listener, node) {
+		vb_timer_stop(&listener->rest);
+		vb_watch_close(&listener->watch);
+		free(listener);
+	}
+	vb_list_init(&port->listeners);
+}
+
 static void unbind_port(struct vb_cm_binding *binding)
 {
-	struct port *port = port_of(binding);
-
-	vb_timer_stop(&port->rest);
-	vb_fd_close(port->socket);
-	if (port->listener.fd >= 0)
-		vb_watch_close(&port->listener);
+	vb_fd_close(port_of(binding)->socket);
+	close_listeners(port_of(binding));
 }
 
 /* After a try that failed, the port is bound afresh. */
@@ -113,14 +125,14 @@ static void drop_surplus_stranger(void)
 		iw_conn_close(vb_container_of(strangers.next, struct iw_conn, among_strangers));
 }
 
-static int accept_one(const struct port *port)
+static int accept_one(const struct listener *listener)
 {
 	struct sockaddr_storage local, remote;
 	struct iw_conn *conn = iw_conn_create();
 
 	if (!conn)
 		return -ENOMEM;
-	int socket = vb_tcp_accept(port->listener.fd, &local, &remote);
+	int socket = vb_tcp_accept(listener->watch.fd, &local, &remote);
 	int error = socket < 0 ? socket : iw_conn_watch(conn, socket, IW_STRANGER);
 
 	if (error) {
@@ -129,7 +141,7 @@ static int accept_one(const struct port *port)
 	}
 	vb_address_read(&conn->local, (struct sockaddr *)&local);
 	vb_address_read(&conn->remote, (struct sockaddr *)&remote);
-	vb_tcp_tune(socket, port->binding.id->tos, vb_address_is_local(&conn->remote));
+	vb_tcp_tune(socket, listener->id->tos, vb_address_is_local(&conn->remote));
 	drop_surplus_stranger();
 	vb_list_append(&strangers, &conn->among_strangers);
 	iw_handshake_greet(conn);
@@ -138,32 +150,108 @@ static int accept_one(const struct port *port)
 
 static void resume(struct vb_timer *timer)
 {
-	vb_watch_change(&vb_container_of(timer, struct port, rest)->listener, POLLIN);
+	vb_watch_change(&vb_container_of(timer, struct listener, rest)->watch, POLLIN);
 }
 
 static void accept_some(struct vb_watch *watch, unsigned int events)
 {
-	struct port *port = vb_container_of(watch, struct port, listener);
+	struct listener *listener = vb_container_of(watch, struct listener, watch);
 	int error = 0;
 
 	for (int accepted = 0; accepted < ACCEPTS_PER_CALL && !error; accepted++)
-		error = accept_one(port);
+		error = accept_one(listener);
 	if (!error || error == -EAGAIN || error == -ECONNABORTED)
 		return;
 	/* Out of descriptors, say. The listener stays readable, and would keep the engine busy. */
 	vb_log_debug("cannot accept an iWARP connection now: %s", strerror(-error));
 	vb_watch_change(watch, 0);
-	vb_timer_start(&port->rest, REST, resume);
+	vb_timer_start(&listener->rest, REST, resume);
+}
+
+/* The socket listens already. On failure it is closed. */
+static int add_listener(struct port *port, int socket)
+{
+	struct listener *listener = calloc(1, sizeof(*listener));
+
+	if (!listener) {
+		vb_fd_close(socket);
+		return -ENOMEM;
+	}
+	int error = vb_watch_open(&listener->watch, socket, POLLIN, accept_some);
+
+	listener->id = port->binding.id;
+	if (error)
+		free(listener);
+	else
+		vb_list_append(&port->listeners, &listener->node);
+	return error;
+}
+
+/* A device that was given no interface has the name "". */
+static bool a_device_has(const char *interface)
+{
+	struct vb_device *devices;
+
+	for (int i = 0, count = vb_devices(&devices); i < count; i++)
+		if (devices[i].driver == &vb_iwarp_driver &&
+		    !strcmp(devices[i].config->interface, interface))
+			return true;
+	return false;
+}
+
+static int listen_at(struct port *port, const struct vb_host_address *host)
+{
+	const struct vb_cm_id *id = port->binding.id;
+	union ibv_gid gid;
+
+	memcpy(gid.raw, &host->ip, sizeof(gid.raw));
+	union vb_address address = vb_address_from_gid(&gid, vb_address_port(vb_cm_local(id)));
+
+	if (!vb_cm_covers(id, &address) || !a_device_has(host->interface))
+		return 0;
+	if (address.any.sa_family == AF_INET6)
+		address.v6.sin6_scope_id = host->index;
+	int socket =
+		vb_tcp_bind(&address.any, vb_address_size(&address), VB_TCP_WITH_CONNECTIONS, true);
+	int error = socket < 0 ? socket : vb_tcp_listen(socket);
+
+	if (!error)
+		return add_listener(port, socket);
+	vb_fd_close(socket);
+	/* A new IPv6 address cannot be bound until it is known to be unique. */
+	return error == -EADDRNOTAVAIL ? 0 : error;
+}
+
+/* The kernel's wildcard would open the port on the other interfaces too. */
+static int listen_on_interfaces(struct port *port)
+{
+	struct vb_host_address *addresses;
+	int error = 0;
+
+	vb_fd_close(port->socket);
+	port->socket = -1;
+	for (size_t i = 0, count = vb_host_addresses(&addresses); i < count && !error; i++)
+		error = listen_at(port, &addresses[i]);
+	free(addresses);
+	if (error)
+		close_listeners(port);
+	else if (vb_list_empty(&port->listeners))
+		return vb_refuse(EADDRNOTAVAIL,
+				 "the device's interface has no address to listen on");
+	return error;
 }
 
 static int listen_on_port(struct vb_cm_binding *binding)
 {
 	struct port *port = port_of(binding);
+
+	if (vb_address_is_wildcard(vb_cm_local(binding->id)) && !a_device_has(""))
+		return listen_on_interfaces(port);
 	int socket = take_socket(binding->id);
 	int error = socket < 0 ? socket : vb_tcp_listen(socket);
 
 	if (!error)
-		return vb_watch_open(&port->listener, socket, POLLIN, accept_some);
+		return add_listener(port, socket);
 	port->socket = socket;
 	return error;
 }
