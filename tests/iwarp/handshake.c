@@ -38,7 +38,7 @@ static const struct answer {
 	  4 },
 	{ "Send as RTR",
 	  { .revision = 2, .enhanced = true, true, VB_MPA_RTR_SEND, 4, 4 },
-	  VB_MPA_RTR_WRITE,
+	  VB_MPA_RTR_SEND,
 	  4,
 	  4 },
 };
@@ -67,6 +67,8 @@ static void responder_agrees_and_lets_the_client_send_first(void **state)
 	assert_int_equal(readable(mock->end->id->channel->fd, 0), !row->rtr);
 	if (row->rtr == VB_MPA_RTR_READ)
 		mock_add_read(mock, (struct vb_read_request){ 0 });
+	else if (row->rtr == VB_MPA_RTR_SEND)
+		mock_add(mock, SEGMENT(VB_RDMAP_SEND));
 	else
 		mock_add(mock, SEGMENT(VB_RDMAP_WRITE));
 	mock_flush(mock);
@@ -122,7 +124,7 @@ static void initiator_asks_for_peer_to_peer_mode(void **state)
 {
 	struct mock *mock = mock_be_called(
 		PARAM(.private_data = "abc", 3, .responder_resources = 2, .initiator_depth = 8));
-	const uint8_t request[] = "MPA ID Req Frame\x10\x02\x00\x07\x80\x02\xc0\x08"
+	const uint8_t request[] = "MPA ID Req Frame\x10\x02\x00\x07\xc0\x02\xc0\x08"
 				  "abc";
 
 	assert_memory_equal(mock->input, request, sizeof(request) - 1);
@@ -164,6 +166,55 @@ static void initiator_can_use_a_read_as_rtr(void **state)
 	expect_ok(mock->end->send_cq, 0);
 }
 
+static void initiator_can_use_a_send_as_rtr(void **state)
+{
+	struct mock *mock = mock_be_called(USUAL);
+
+	mock_send_start(mock, START(.kind = VB_MPA_REPLY, .rtr = VB_MPA_RTR_SEND));
+	expect_cm(mock->end->id, ESTABLISHED);
+	post(mock->end, .op = IBV_WR_SEND, .length = 8);
+	assert_int_equal(mock_read(mock).size, 0);
+	assert_int_equal(mock_read(mock).msn, 2);
+}
+
+static struct mock *accepted(const struct vb_mpa_start *request)
+{
+	struct rdma_cm_id *listener = new_listener();
+	struct mock *mock = mock_dial(listener);
+
+	mock_send_start(mock, request);
+	mock_be_accepted(mock, listener, DEFAULTS);
+	return mock;
+}
+
+static void only_the_first_empty_send_is_an_rtr(void **state)
+{
+	struct mock *mock = accepted(START());
+
+	post_recv(mock->end, .id = 1);
+	post_recv(mock->end, .id = 2);
+	mock_add(mock, SEGMENT(VB_RDMAP_SEND));
+	mock_add(mock, SEGMENT(VB_RDMAP_SEND));
+	mock_flush(mock);
+	expect_ok(mock->end->recv_cq, 1);
+	expect_none(mock->end->recv_cq);
+}
+
+/* Only a lower bound, which no load can break. */
+static void siw_has_time_to_complete_its_last_send(void **state)
+{
+	struct mock *mock = accepted(START(.peer_to_peer = false));
+	struct wait grace = wait_begin(45);
+
+	post_recv(mock->end, .length = 8);
+	mock_add(mock, SEGMENT(VB_RDMAP_SEND, .size = 8));
+	mock_flush(mock);
+	expect_ok(mock->end->recv_cq, 0);
+	assert_ok(rdma_disconnect(mock->end->id));
+	mock_expect_end(mock);
+	assert_false(wait_more(&grace));
+}
+
 static void initiator_takes_a_reply_of_revision_1(void **state)
 {
 	struct mock *mock = mock_be_called(USUAL);
@@ -194,7 +245,7 @@ static const struct mismatch {
 	uint16_t ord, code;
 } mismatches[] = {
 	{ "read depth", BOTH, 129, 0x2006 },
-	{ "ready-to-receive", VB_MPA_RTR_SEND, 1, 0x2007 },
+	{ "ready-to-receive", 0, 1, 0x2007 },
 };
 
 static void initiator_terminates_on_a_mismatch(void **state)
@@ -221,11 +272,8 @@ static void server_of_another_protocol_is_named(void **state)
 
 static void client_that_leaves_before_its_rtr_is_an_error(void **state)
 {
-	struct rdma_cm_id *listener = new_listener();
-	struct mock *mock = mock_dial(listener);
+	struct mock *mock = accepted(START());
 
-	mock_send_start(mock, START());
-	mock_be_accepted(mock, listener, DEFAULTS);
 	shutdown(mock->socket, SHUT_WR);
 	assert_int_equal(expect_cm(mock->end->id, CONNECT_ERROR).event.status, -ECONNRESET);
 	assert_int_equal(qp_state(mock->end), IBV_QPS_ERR);
@@ -246,7 +294,8 @@ static void silent_peers_are_dropped_and_hold_up_nobody(void **state)
 	struct rdma_cm_id *listener = new_listener();
 	struct mock *silent = mock_dial(listener), *slow = mock_dial(listener);
 	struct mock *foreign = mock_dial(listener), *boastful = mock_dial(listener);
-	struct mock *waiting = mock_dial(listener);
+	struct mock *like_siw = accepted(START(.peer_to_peer = false));
+	struct mock *plain = accepted(&(struct vb_mpa_start){ .revision = 1 });
 
 	capture_messages();
 	mock_write(slow, "MPA ID", 6);
@@ -254,16 +303,16 @@ static void silent_peers_are_dropped_and_hold_up_nobody(void **state)
 	mock_write(boastful, "MPA ID Req Frame\x00\x01\x02\x01", 20);
 	mock_expect_end(foreign);
 	mock_expect_end(boastful);
-	mock_send_start(waiting, START(.peer_to_peer = false));
-	mock_be_accepted(waiting, listener, DEFAULTS);
-	post(waiting->end, .op = IBV_WR_SEND);
+	post(plain->end, .op = IBV_WR_SEND);
+	post(like_siw->end, .op = IBV_WR_SEND);
 	expect_listener_to_serve(listener);
 	mock_expect_silence(silent);
 	mock_expect_silence(slow);
-	mock_expect_silence(waiting);
+	mock_expect_silence(like_siw);
 
-	expect_send_to_flow(waiting);
-	assert_int_equal(count_messages("peer-to-peer"), 1);
+	expect_send_to_flow(like_siw);
+	mock_expect_silence(plain);
+	assert_int_equal(count_messages("peer-to-peer"), 2);
 	mock_expect_end(silent);
 	mock_expect_end(slow);
 	expect_no_cm(listener);
@@ -331,7 +380,8 @@ RUN_TESTS(TABLE(responder_agrees_and_lets_the_client_send_first, answers),
 	  TABLE(responder_rejects_what_it_cannot_do, refusals),
 	  TABLE(initiator_gives_up_on_what_it_cannot_do, refusals),
 	  TEST(initiator_asks_for_peer_to_peer_mode), TEST(initiator_can_use_a_read_as_rtr),
-	  TEST(initiator_takes_a_reply_of_revision_1),
+	  TEST(initiator_can_use_a_send_as_rtr), TEST(only_the_first_empty_send_is_an_rtr),
+	  TEST(siw_has_time_to_complete_its_last_send), TEST(initiator_takes_a_reply_of_revision_1),
 	  TEST(initiator_repeats_an_rtr_that_siw_may_have_overlooked),
 	  TABLE(initiator_terminates_on_a_mismatch, mismatches),
 	  TEST(server_of_another_protocol_is_named),

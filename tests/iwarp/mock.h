@@ -17,12 +17,14 @@ struct mock {
 	size_t size, newest;
 };
 
+#define ANY_RTR (VB_MPA_RTR_SEND | VB_MPA_RTR_WRITE | VB_MPA_RTR_READ)
+
 /* A start frame as Verbena's own, with any members overridden. */
 #define START(...)                                                                                 \
 	(&(struct vb_mpa_start){ .revision = 2,                                                    \
 				 .enhanced = true,                                                 \
 				 .peer_to_peer = true,                                             \
-				 .rtr = VB_MPA_RTR_WRITE | VB_MPA_RTR_READ,                        \
+				 .rtr = ANY_RTR,                                                   \
 				 .ird = 4,                                                         \
 				 .ord = 4,                                                         \
 				 __VA_ARGS__ })

@@ -61,6 +61,7 @@ static void close_socket(struct iw_conn *conn)
 		vb_traffic_close(&conn->traffic);
 	conn->phase = IW_CLOSED;
 	vb_timer_stop(&conn->timer);
+	vb_timer_stop(&conn->tx.shutter);
 	vb_list_remove(&conn->among_strangers);
 	free(conn->rx.input.bytes);
 	free(conn->tx.output.bytes);
@@ -241,10 +242,11 @@ static uint64_t drain_all(void)
 			continue;
 		conn->tx.blocked = false;
 		iw_transmit(conn);
-		uint32_t left = vb_tcp_discard(conn->traffic.fd) ? undelivered(conn) : 0;
+		bool open = vb_tcp_discard(conn->traffic.fd);
+		/* The FIN counts as a byte, once it is queued. */
+		uint32_t left = undelivered(conn) + !conn->tx.shut;
 
-		/* The FIN counts as a byte. */
-		if (left > 1)
+		if (open && (left > 1 || !conn->tx.shut))
 			total += left;
 		else
 			close_socket(conn);

@@ -40,8 +40,9 @@ struct iw_receiver {
 	uint32_t messages[VB_QUEUES]; /* that have ended */
 	uint32_t send_offset, read_offset;
 	enum vb_rdmap_opcode send_opcode;
-	bool heard;	       /* any FPDU at all */
-	bool awaits_rtr_reply; /* to a Read that is no work request's */
+	bool heard;		/* any FPDU at all */
+	bool awaits_rtr_reply;	/* to a Read that is no work request's */
+	bool may_hear_rtr_send; /* which takes no receive */
 	uint32_t writes;
 };
 
@@ -58,6 +59,8 @@ struct iw_transmitter {
 	bool stopped; /* nothing more is framed */
 	bool cut;     /* not even a Terminate can follow */
 	bool shut;
+	uint64_t shut_after;
+	struct vb_timer shutter;
 };
 
 struct iw_pace {
@@ -89,7 +92,7 @@ struct iw_conn {
 	struct vb_traffic traffic;
 	struct vb_timer timer;
 	unsigned int rounds; /* of the timer */
-	bool crc;
+	bool crc, may_be_siw;
 	int error; /* why the stream broke, as a negative errno */
 
 	struct iw_receiver rx;
@@ -140,9 +143,20 @@ extern const struct vb_cm_protocol iw_protocol;
 
 void iw_handshake_ready(struct vb_watch *watch, unsigned int events);
 void iw_handshake_greet(struct iw_conn *conn);
-/* Work was posted while the peer has yet to send first. */
-void iw_handshake_holds_work(struct iw_conn *conn);
 void iw_handshake_heard(struct iw_conn *conn);
+
+/* siw.c */
+
+/* The peer's MPA request or reply tells whether the rest is needed. */
+void iw_siw_suspect(struct iw_conn *conn, const struct vb_mpa_start *start);
+/* We have the reply to our request. */
+void iw_siw_replied(struct iw_conn *conn);
+/* Bytes have come from the peer. */
+void iw_siw_spoke(struct iw_conn *conn);
+/* Work was posted while the peer has yet to send first. */
+void iw_siw_holds_work(struct iw_conn *conn);
+/* Whether closing our half must wait, in which case iw_transmit is called again. */
+bool iw_siw_delays_closing(struct iw_conn *conn);
 
 /* receive.c */
 

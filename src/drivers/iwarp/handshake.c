@@ -9,14 +9,11 @@
 
 #define OLDEST_REVISION 1
 #define REVISION 2
-#define OUR_RTRS (VB_MPA_RTR_WRITE | VB_MPA_RTR_READ)
+#define ANY_RTR (VB_MPA_RTR_SEND | VB_MPA_RTR_WRITE | VB_MPA_RTR_READ)
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define REQUEST_PATIENCE (5 * VB_SECOND)
 /* The peer's program has to run before these can come. */
 #define ANSWER_PATIENCE (20 * VB_SECOND)
-#define FIRST_SEND_PATIENCE (2 * VB_SECOND)
-#define FIRST_NUDGE (20 * VB_MILLISECOND)
-#define NUDGES 4
 
 static bool wants_crc(const struct iw_conn *conn)
 {
@@ -196,7 +193,7 @@ static int connect_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
 		.crc = wants_crc(conn),
 		.enhanced = true,
 		.peer_to_peer = !vb_process_config()->client_sends_first,
-		.rtr = OUR_RTRS,
+		.rtr = ANY_RTR,
 		.ird = param->responder_resources,
 		.ord = param->initiator_depth,
 		.private_data = conn->frame,
@@ -206,31 +203,13 @@ static int connect_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
 	return 0;
 }
 
-/*
- * Linux siw replies before it listens for data, and overlooks what comes in between until more
- * does. An empty Write is more, and means nothing to any peer.
- */
-static void nudge(struct vb_timer *timer)
-{
-	struct iw_conn *conn = vb_container_of(timer, struct iw_conn, timer);
-
-	if (conn->rx.heard)
-		return;
-	if (++conn->rounds < NUDGES)
-		vb_timer_start(timer, FIRST_NUDGE << 2 * conn->rounds, nudge);
-	if (conn->tx.spoken) {
-		conn->tx.empty_message = VB_MPA_RTR_WRITE;
-		iw_transmit(conn);
-	}
-}
-
 /* RFC 6581, 9.1 and 9.2. */
 static void agree(struct iw_conn *conn, const struct vb_mpa_start *reply)
 {
 	const struct vb_mpa_start *request = &conn->request;
 	struct rdma_conn_param param = param_of(conn->qp->device, reply);
 	unsigned int ird = reply->ord == VB_MPA_ANY_DEPTH ? 0 : reply->ord;
-	unsigned int rtr = request->peer_to_peer ? reply->rtr & OUR_RTRS : 0;
+	unsigned int rtr = request->peer_to_peer ? reply->rtr : 0;
 
 	if (ird > (unsigned int)conn->qp->device->attr.max_qp_rd_atom) {
 		iw_refuse(conn, VB_TERM_IRD);
@@ -241,11 +220,12 @@ static void agree(struct iw_conn *conn, const struct vb_mpa_start *reply)
 		return;
 	}
 	start_qp(conn, MAX(request->ird, ird), MIN(request->ord, reply->ird), rtr);
-	conn->tx.empty_message = rtr & VB_MPA_RTR_WRITE ? VB_MPA_RTR_WRITE : rtr;
+	if (rtr & VB_MPA_RTR_WRITE)
+		rtr = VB_MPA_RTR_WRITE;
+	conn->tx.empty_message = rtr & VB_MPA_RTR_SEND ? VB_MPA_RTR_SEND : rtr;
 	conn->rx.awaits_rtr_reply = rtr == VB_MPA_RTR_READ;
-	/* siw never offers a choice. */
-	if (rtr != OUR_RTRS)
-		vb_timer_start(&conn->timer, FIRST_NUDGE, nudge);
+	iw_siw_suspect(conn, reply);
+	iw_siw_replied(conn);
 	iw_transmit(conn);
 	vb_cm_established(conn->id, &param);
 }
@@ -353,9 +333,11 @@ void iw_handshake_greet(struct iw_conn *conn)
 /* An empty Read needs a place in the read queue, which is made only if nothing else will do. */
 static unsigned int choose_rtr(unsigned int offered, unsigned int ird)
 {
-	unsigned int common = offered & OUR_RTRS;
+	unsigned int others = offered & ~(unsigned int)VB_MPA_RTR_READ;
 
-	return !common || (common == OUR_RTRS && !ird) ? VB_MPA_RTR_WRITE : common;
+	if (!offered)
+		return VB_MPA_RTR_WRITE;
+	return others && !ird ? others : offered;
 }
 
 static int accept_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
@@ -384,6 +366,8 @@ static int accept_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
 	}
 	/* The initiator sends first (RFC 5044, 7.1.2). */
 	conn->tx.held = true;
+	conn->rx.may_hear_rtr_send = reply.rtr & VB_MPA_RTR_SEND;
+	iw_siw_suspect(conn, request);
 	iw_conn_attach(conn, id->qp);
 	start_qp(conn, ird, ord, reply.peer_to_peer);
 	if (reply.peer_to_peer)
@@ -391,25 +375,6 @@ static int accept_id(struct vb_cm_id *id, const struct rdma_conn_param *param)
 	else
 		vb_cm_established(id, NULL);
 	return 0;
-}
-
-/* A card would wait for ever. siw does not wait at all, and its clients have come to rely on it. */
-static void send_first(struct vb_timer *timer)
-{
-	struct iw_conn *conn = vb_container_of(timer, struct iw_conn, timer);
-
-	vb_log_error(
-		"%s: QP %#x: the server sends first, late; an iWARP card would not, unless the "
-		"client asks for peer-to-peer mode",
-		conn->qp->device->ibv.name, conn->qp->ibv.qp_num);
-	conn->tx.held = false;
-	iw_transmit(conn);
-}
-
-void iw_handshake_holds_work(struct iw_conn *conn)
-{
-	if (!vb_timer_running(&conn->timer))
-		vb_timer_start(&conn->timer, FIRST_SEND_PATIENCE, send_first);
 }
 
 void iw_handshake_heard(struct iw_conn *conn)

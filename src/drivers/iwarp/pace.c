@@ -105,7 +105,7 @@ void iw_pace_posted(struct vb_qp *qp)
 
 	last_to_post = conn;
 	if (vb_unlikely(conn->tx.held))
-		iw_handshake_holds_work(conn);
+		iw_siw_holds_work(conn);
 	if (conn->tx.held)
 		return;
 	if (pace->deferred || conn->tx.blocked || begins_batch(conn)) {

@@ -48,6 +48,9 @@ static enum vb_term take_send(struct iw_conn *conn, const struct vb_segment *seg
 		return VB_TERM_TOO_LONG;
 	if (qp->receiving && segment->opcode != rx->send_opcode)
 		return VB_TERM_OPCODE;
+	if (vb_unlikely(rx->may_hear_rtr_send) && segment->opcode == VB_RDMAP_SEND &&
+	    segment->last && !segment->size)
+		return VB_TERM_NONE;
 	rx->send_opcode = segment->opcode;
 	if (!vb_receive_claim(qp)) {
 		vb_responder_refuse(qp, VB_FAULT_NO_RECEIVE,
@@ -215,6 +218,7 @@ static void take_fpdu(struct iw_conn *conn, const uint8_t *fpdu)
 	if (vb_unlikely(error))
 		iw_refuse(conn, error);
 	conn->blame.culprit = NULL;
+	conn->rx.may_hear_rtr_send = false;
 }
 
 static void keep_rest(struct iw_buffer *input)
@@ -237,6 +241,7 @@ ssize_t iw_receive(struct iw_conn *conn)
 	if (size <= 0)
 		return size;
 	input->end += (uint32_t)size;
+	iw_siw_spoke(conn);
 	while (conn->qp && input->end - input->start >= VB_FPDU_PREFIX) {
 		const uint8_t *fpdu = input->bytes + input->start;
 		uint32_t fpdu_size = vb_fpdu_size(vb_fpdu_ulpdu_size(fpdu));

@@ -273,6 +273,8 @@ static void frame_empty_message(struct iw_conn *conn)
 
 	if (conn->tx.empty_message == VB_MPA_RTR_READ)
 		frame_read_request(conn, read);
+	else if (conn->tx.empty_message == VB_MPA_RTR_SEND)
+		end_fpdu(conn, begin_whole(conn, VB_RDMAP_SEND));
 	else
 		end_fpdu(conn, begin_fpdu(conn, write));
 	conn->tx.empty_message = 0;
@@ -283,6 +285,7 @@ void iw_frame_terminate(struct iw_conn *conn, const struct vb_terminate *termina
 	uint8_t *payload = begin_whole(conn, VB_RDMAP_TERMINATE);
 
 	end_fpdu(conn, payload + vb_terminate_put(payload, terminate));
+	conn->tx.shut_after = 0;
 }
 
 /* Requests and replies take turns by whole messages: two tagged ones must not interleave. */
@@ -446,7 +449,7 @@ bool iw_transmit(struct iw_conn *conn)
 
 	if (batches == BATCHES_PER_CALL) {
 		vb_traffic_defer(&conn->traffic);
-	} else if (conn->phase != IW_STREAMING && !tx->blocked) {
+	} else if (conn->phase != IW_STREAMING && !tx->blocked && !iw_siw_delays_closing(conn)) {
 		if (vb_tapped())
 			iw_tap_end(conn, IW_OUT);
 		vb_tcp_stop_sending(conn->traffic.fd);
