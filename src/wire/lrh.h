@@ -14,5 +14,7 @@ struct vb_ib_route {
 };
 
 size_t vb_lrh_size(const struct vb_ib_route *route, size_t packet_size);
-/* Writes the headers, and zeros for both CRCs. Returns where the transport packet goes. */
+/* Writes the headers. Returns where the transport packet goes. */
 uint8_t *vb_lrh_wrap(uint8_t *bytes, const struct vb_ib_route *route, size_t packet_size);
+/* Writes both CRCs, once all else is there. The size is that of vb_lrh_size. */
+void vb_lrh_seal(uint8_t *bytes, size_t size);

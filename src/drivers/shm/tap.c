@@ -77,14 +77,15 @@ static bool peer_shows(struct shm_link *link)
 
 static void add(const struct vb_ib_route *route, struct vb_ib_packet packet, const void *payload)
 {
-	size_t size = vb_ib_size(packet.opcode, packet.size);
-	uint8_t *bytes = vb_lrh_wrap(vb_tap->add(VB_MEDIUM_INFINIBAND, vb_lrh_size(route, size)),
-				     route, size);
+	size_t size = vb_ib_size(packet.opcode, packet.size), whole = vb_lrh_size(route, size);
+	uint8_t *bytes = vb_tap->add(VB_MEDIUM_INFINIBAND, whole);
 
 	packet.pkey = VB_DEFAULT_PKEY;
-	bytes = vb_ib_build(bytes, &packet);
+	uint8_t *room = vb_ib_build(vb_lrh_wrap(bytes, route, size), &packet);
+
 	if (payload)
-		memcpy(bytes, payload, packet.size);
+		memcpy(room, payload, packet.size);
+	vb_lrh_seal(bytes, whole);
 }
 
 static int compare_names(const void *a, const void *b)
