@@ -17,8 +17,10 @@ enum byte {
 	JOINING,
 	USERS,
 	FIRST,
-	FLAGS,
+	NUMBERS,
 };
+
+#define FLAGS (NUMBERS + (off_t)UINT32_MAX + 1)
 
 static int lock(int fd, int command, short type, off_t byte)
 {
@@ -159,6 +161,11 @@ bool vb_shared_flag_is_up(int fd, uint64_t flag)
 
 	/* Asked as the process rather than as the descriptor, so that our own flags count too. */
 	return !fcntl(fd, F_GETLK, &range) && range.l_type != F_UNLCK;
+}
+
+bool vb_shared_take_number(int fd, uint32_t number)
+{
+	return lock(fd, F_OFD_SETLK, F_WRLCK, NUMBERS + (off_t)number) != -EAGAIN;
 }
 
 bool vb_shared_be_first(int fd)

@@ -24,5 +24,6 @@ void *vb_shared_map(int fd, off_t offset, size_t size);
 /* A flag is any number. It stays up until the descriptor is closed. */
 void vb_shared_raise_flag(int fd, uint64_t flag);
 bool vb_shared_flag_is_up(int fd, uint64_t flag);
-/* Returns false if another descriptor has done this. */
+/* Both return false if another descriptor has done this. */
+bool vb_shared_take_number(int fd, uint32_t number);
 bool vb_shared_be_first(int fd);

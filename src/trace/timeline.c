@@ -21,12 +21,14 @@
 #define END_SIZE ((off_t)sizeof(VB_TRACE_END) - 1)
 #define LONGEST_ARGUMENTS 1024
 #define LONGEST_EVENT (LONGEST_ARGUMENTS + 320)
+#define PID_STEP 10000000 /* above any PID */
 
 static struct vb_output output = { .format = &vb_trace_format };
 
 static struct {
 	off_t at, end; /* what is left of our page */
 	pid_t pid;     /* zero until the process has been named */
+	pid_t shift;   /* of that, and of its threads' ids */
 } timeline;
 
 static int write_end(const char *text, off_t size)
@@ -85,7 +87,11 @@ static int name_process(void)
 {
 	char text[LONGEST_EVENT];
 
-	timeline.pid = getpid();
+	/* Processes of two containers may have one PID, and Perfetto would take them for one. */
+	while (!vb_shared_take_number(output.fd, (uint32_t)(getpid() + timeline.shift)) &&
+	       timeline.shift < INT32_MAX - 2 * PID_STEP)
+		timeline.shift += PID_STEP;
+	timeline.pid = getpid() + timeline.shift;
 	return write_event(text, snprintf(text, sizeof(text),
 					  ",{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,"
 					  "\"tid\":%d,\"ts\":0,\"args\":{\"name\":\"%s\"}}\n",
@@ -111,7 +117,7 @@ void vb_timeline_add(char phase, uint64_t id, const char *name, const char *form
 	int length = snprintf(text, sizeof(text),
 			      ",{\"ph\":\"%c\",\"name\":\"%.80s\",\"cat\":\"rdma\",%s,\"pid\":%d,"
 			      "\"tid\":%d,\"ts\":%" PRIu64 ".%03" PRIu64 ",\"args\":{%s}}\n",
-			      phase, name, scope, timeline.pid, vb_thread_id(),
+			      phase, name, scope, timeline.pid, vb_thread_id() + timeline.shift,
 			      now / VB_MICROSECOND, now % VB_MICROSECOND, members);
 
 	vb_output_leave(&output, error ?: write_event(text, length));
