@@ -1,12 +1,19 @@
 #include "core/roster.h"
 
 #include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "build_id.h"
 #include "core/lock.h"
 #include "os/exhibit.h"
+#include "os/local_socket.h"
+#include "os/process.h"
+#include "os/random.h"
 #include "util/number.h"
 
 /* Only the pages in use cost memory. Growing fast keeps the descriptors few. */
@@ -22,12 +29,22 @@ struct volume {
 
 static struct volume *newest;
 static struct vb_roster_entry *free_entries[MOST_LINES]; /* by their size in cache lines */
+static struct vb_roster_name name;
+
+const char *vb_roster_name(void)
+{
+	if (!name.text[0])
+		(void)snprintf(name.text, sizeof(name.text), VB_ROSTER_NAME_START "%016" PRIx64,
+			       vb_random());
+	return name.text;
+}
 
 static void describe_process(struct vb_roster_volume *header)
 {
 	struct vb_device *devices;
 
 	memcpy(header->build, VB_BUILD_ID, sizeof(VB_BUILD_ID));
+	memcpy(&header->name, vb_roster_name(), sizeof(header->name));
 	memcpy(header->fabric, vb_process_config()->fabric, sizeof(header->fabric));
 	for (int i = 0, count = vb_devices(&devices); i < count; i++)
 		header->devices[i] = (struct vb_roster_device){
@@ -137,6 +154,20 @@ void vb_roster_free(void *object)
 	}
 }
 
+void vb_roster_send(int socket)
+{
+	struct vb_roster_card card = { .pid = getpid() };
+
+	vb_assert_locked();
+	if (!vb_process_is_dumpable())
+		return;
+	gethostname(card.host, sizeof(card.host));
+	(void)snprintf(card.name, sizeof(card.name), "%s", program_invocation_short_name);
+	card.command_size = (uint32_t)vb_process_command(card.command, sizeof(card.command));
+	for (struct volume *volume = newest; volume && !volume->inherited; volume = volume->older)
+		vb_local_send(socket, &card, sizeof(card), &volume->exhibit.fd, 1);
+}
+
 void vb_roster_before_fork(void)
 {
 	for (struct volume *volume = newest; volume && !volume->inherited; volume = volume->older)
@@ -152,6 +183,8 @@ void vb_roster_after_fork(bool in_child)
 			vb_exhibit_drop_copy(&volume->exhibit);
 		volume->inherited = in_child;
 	}
-	if (in_child)
+	if (in_child) {
 		memset(free_entries, 0, sizeof(free_entries));
+		name.text[0] = '\0';
+	}
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -25,6 +26,22 @@ uint64_t vb_pid_namespace(void)
 	    strtol(self, NULL, 10) != getpid() || stat("/proc/self/ns/pid", &status))
 		return 0;
 	return status.st_ino;
+}
+
+bool vb_process_is_dumpable(void)
+{
+	return prctl(PR_GET_DUMPABLE) == 1;
+}
+
+size_t vb_process_command(char *words, size_t size)
+{
+	FILE *file = fopen("/proc/self/cmdline", "re");
+
+	if (!file)
+		return 0;
+	size = fread(words, 1, size, file);
+	(void)fclose(file);
+	return size;
 }
 
 pid_t vb_thread_id(void)

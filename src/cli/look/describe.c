@@ -351,9 +351,11 @@ void vb_describe_peers(json_t *processes)
 				else if (json_is_object(peer))
 					json_object_set_new(
 						ends, key,
-						json_pack("{sO sO}", "qp",
+						json_pack("{sO sO sO}", "qp",
 							  json_object_get(qp, "number"), "pid",
-							  json_object_get(process, "pid")));
+							  json_object_get(process, "pid"),
+							  "container",
+							  json_object_get(process, "container")));
 				free(key);
 			}
 		}
@@ -361,13 +363,25 @@ void vb_describe_peers(json_t *processes)
 	json_decref(ends);
 }
 
+char *vb_pid_text(const json_t *process)
+{
+	const char *container = json_string_value(json_object_get(process, "container"));
+
+	return vb_format("%lld%s%s", vb_number_at(process, "pid"), container ? "@" : "",
+			 container ?: "");
+}
+
 char *vb_peer_text(const json_t *qp)
 {
 	const json_t *peer = json_object_get(qp, "peer");
 	long long number = vb_number_at(peer, "qp");
 
-	if (json_object_get(peer, "pid"))
-		return vb_format("%#llx in %lld", number, vb_number_at(peer, "pid"));
+	if (json_object_get(peer, "pid")) {
+		char *pid = vb_pid_text(peer), *text = vb_format("%#llx in %s", number, pid);
+
+		free(pid);
+		return text;
+	}
 	if (json_object_get(peer, "address"))
 		return vb_format("%s port %lld", vb_text_at(peer, "address"),
 				 vb_number_at(peer, "port"));

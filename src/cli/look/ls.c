@@ -145,10 +145,10 @@ static void print_table(const struct table *table, const json_t *items)
 
 static void print_process(const json_t *process, bool with_fabric)
 {
-	print(vb_format("%lld%s%s%s: ", vb_number_at(process, "pid"),
-			json_is_true(json_object_get(process, "stopped")) ? " (stopped)" : "",
-			with_fabric ? " on " : "",
-			with_fabric ? vb_text_at(process, "fabric") : ""));
+	print(vb_pid_text(process));
+	print(vb_format(
+		"%s%s%s: ", json_is_true(json_object_get(process, "stopped")) ? " (stopped)" : "",
+		with_fabric ? " on " : "", with_fabric ? vb_text_at(process, "fabric") : ""));
 	print_words(json_object_get(process, "command"));
 	putchar('\n');
 	for (const struct table *table = tables; table < tables + vb_count_of(tables); table++)
@@ -159,18 +159,23 @@ static void print_survey(const json_t *survey, bool all)
 {
 	const json_t *processes = json_object_get(survey, "processes");
 	size_t elsewhere = json_array_size(json_object_get(survey, "elsewhere"));
+	long long silent = vb_number_at(survey, "silent");
 
 	vb_json_each(process, processes) {
 		if (process_at)
 			putchar('\n');
 		print_process(process, all);
 	}
-	if (!json_array_size(processes)) {
+	if (!json_array_size(processes) && !silent) {
 		print(all ? vb_format("No process has a device open.")
 			  : vb_format("No process has a device open on the fabric '%s'.",
 				      vb_text_at(survey, "fabric")));
 		putchar('\n');
 	}
+	if (silent)
+		printf("Processes in other containers that are stopped or do not answer: %lld. "
+		       "Run this there.\n",
+		       silent);
 	if (elsewhere)
 		printf("Processes on other fabrics: %zu. --all shows them.\n", elsewhere);
 	vb_json_each(pid, json_object_get(survey, "other_builds"))

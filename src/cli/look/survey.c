@@ -99,30 +99,40 @@ static struct vb_roster_volume *copy_volume(int fd, bool *foreign)
 		return NULL;
 	}
 	header.fabric[sizeof(header.fabric) - 1] = '\0';
+	header.name.text[sizeof(header.name.text) - 1] = '\0';
 	return memcpy(copy, &header, sizeof(header));
 }
 
-static void copy_volumes(int process, struct vb_volumes *volumes, bool *foreign)
+void vb_volumes_add(struct vb_volumes *volumes, int fd)
+{
+	if (fd < 0)
+		return;
+	if (volumes->count < VB_MOST_VOLUMES &&
+	    (volumes->copies[volumes->count] = copy_volume(fd, &volumes->foreign)))
+		volumes->count++;
+	close(fd);
+}
+
+static void free_volumes(struct vb_volumes *volumes)
+{
+	while (volumes->count)
+		free(volumes->copies[--volumes->count]);
+}
+
+static void copy_volumes(int process, struct vb_volumes *volumes)
 {
 	int folder = openat(process, "fd", O_RDONLY | O_DIRECTORY);
 	DIR *descriptors = folder < 0 ? NULL : fdopendir(folder);
 
 	if (!descriptors)
 		return;
-	for (struct dirent *file;
-	     (file = readdir(descriptors)) && volumes->count < VB_MOST_VOLUMES;) {
+	for (struct dirent *file; (file = readdir(descriptors));) {
 		char link[sizeof(ROSTER_LINK) + 1] = "";
 
-		if (readlinkat(folder, file->d_name, link, sizeof(link) - 1) < 0 ||
-		    strcmp(link, ROSTER_LINK) != 0)
-			continue;
-		int fd = openat(folder, file->d_name, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-
-		if (fd < 0)
-			continue;
-		volumes->copies[volumes->count] = copy_volume(fd, foreign);
-		volumes->count += volumes->copies[volumes->count] != NULL;
-		close(fd);
+		if (readlinkat(folder, file->d_name, link, sizeof(link) - 1) > 0 &&
+		    strcmp(link, ROSTER_LINK) == 0)
+			vb_volumes_add(volumes, openat(folder, file->d_name,
+						       O_RDONLY | O_NONBLOCK | O_NOCTTY));
 	}
 	closedir(descriptors);
 }
@@ -139,25 +149,33 @@ static size_t read_text(int process, const char *file, char *text, size_t size)
 	return (size_t)MAX(length, 0);
 }
 
-static json_t *describe_process(int process, long pid)
+json_t *vb_describe_process(long pid, const char *name, const char *words, size_t size)
 {
 	json_t *command = json_array();
-	char text[4096];
 
-	for (size_t at = 0, size = read_text(process, "cmdline", text, sizeof(text)); at < size;
-	     at += strlen(text + at) + 1)
-		json_array_append_new(command, vb_json_text(text + at));
+	for (size_t at = 0; at < size; at += strlen(words + at) + 1)
+		json_array_append_new(command, vb_json_text(words + at));
+	return json_pack("{sI sn so so sb}", "pid", (json_int_t)pid, "container", "name",
+			 vb_json_text(name), "command", command, "stopped", false);
+}
+
+static json_t *read_process(int folder, long pid)
+{
+	char words[4096], status[256];
+	size_t size = read_text(folder, "cmdline", words, sizeof(words));
 
 	/* PID (NAME) STATE, where the name may hold anything. */
-	read_text(process, "stat", text, sizeof(text));
-	char *name = strchr(text, '('), *end = strrchr(text, ')');
+	read_text(folder, "stat", status, sizeof(status));
+	char *name = strchr(status, '('), *end = strrchr(status, ')');
 	bool known = name && end > name && end[1];
 
 	if (known)
 		*end = '\0';
-	return json_pack("{sI so so sb}", "pid", (json_int_t)pid, "name",
-			 vb_json_text(known ? name + 1 : ""), "command", command, "stopped",
-			 known && (end[2] == 'T' || end[2] == 't'));
+	json_t *process = vb_describe_process(pid, known ? name + 1 : "", words, size);
+
+	json_object_set_new(process, "stopped",
+			    json_boolean(known && (end[2] == 'T' || end[2] == 't')));
+	return process;
 }
 
 /* A process in a container may know the folder by another path. */
@@ -178,36 +196,44 @@ static bool is_on_fabric(int process, const char *theirs, const char *ours)
 	return same;
 }
 
-static void visit(json_t *survey, const struct vb_survey_options *options, int folder, long pid)
+void vb_survey_add(json_t *survey, const struct vb_survey_options *options, json_t *process,
+		   struct vb_volumes *volumes)
+{
+	if (volumes->foreign) {
+		json_array_append(json_object_get(survey, "other_builds"),
+				  json_object_get(process, "pid"));
+	} else if (volumes->count) {
+		json_object_set_new(process, "fabric", vb_json_text(volumes->copies[0]->fabric));
+		if (vb_describe_objects(process, volumes, options->skips_regions))
+			json_array_append(json_object_get(survey, "processes"), process);
+	}
+	json_decref(process);
+	free_volumes(volumes);
+}
+
+static void visit(json_t *survey, const struct vb_survey_options *options, json_t *seen, int folder,
+		  long pid)
 {
 	struct vb_volumes volumes = { 0 };
-	bool foreign = false;
 
-	copy_volumes(folder, &volumes, &foreign);
-	if (foreign) {
-		json_array_append_new(json_object_get(survey, "other_builds"), json_integer(pid));
-	} else if (volumes.count) {
-		const char *fabric = volumes.copies[0]->fabric;
-		bool wanted = options->all || is_on_fabric(folder, fabric, options->fabric);
-		json_t *process = describe_process(folder, pid);
-
-		json_object_set_new(process, "fabric", vb_json_text(fabric));
-		if (!wanted)
-			json_array_append_new(json_object_get(survey, "elsewhere"),
-					      json_integer(pid));
-		else if (vb_describe_objects(process, &volumes, options->skips_regions))
-			json_array_append(json_object_get(survey, "processes"), process);
-		json_decref(process);
+	copy_volumes(folder, &volumes);
+	if (volumes.count)
+		json_object_set_new(seen, volumes.copies[0]->name.text, json_true());
+	if (volumes.count && !options->all &&
+	    !is_on_fabric(folder, volumes.copies[0]->fabric, options->fabric)) {
+		json_array_append_new(json_object_get(survey, "elsewhere"), json_integer(pid));
+		free_volumes(&volumes);
+	} else if (volumes.count || volumes.foreign) {
+		vb_survey_add(survey, options, read_process(folder, pid), &volumes);
 	}
-	while (volumes.count)
-		free(volumes.copies[--volumes.count]);
 }
 
 json_t *vb_survey(const struct vb_survey_options *options)
 {
-	json_t *survey = json_pack("{so s[] s[] s[]}", "fabric",
+	json_t *survey = json_pack("{so s[] s[] s[] si}", "fabric",
 				   options->all ? json_null() : vb_json_text(options->fabric),
-				   "processes", "elsewhere", "other_builds");
+				   "processes", "elsewhere", "other_builds", "silent", 0);
+	json_t *seen = json_object();
 	DIR *processes = opendir("/proc");
 
 	if (!processes)
@@ -218,10 +244,13 @@ json_t *vb_survey(const struct vb_survey_options *options)
 
 		if (folder < 0)
 			continue;
-		visit(survey, options, folder, pid);
+		visit(survey, options, seen, folder, pid);
 		close(folder);
 	}
 	closedir(processes);
+	if (options->fabric[0] == '/')
+		vb_survey_containers(survey, options, seen);
+	json_decref(seen);
 	vb_describe_peers(json_object_get(survey, "processes"));
 	return survey;
 }

@@ -15,7 +15,6 @@
 #include "os/local_socket.h"
 #include "os/thread.h"
 
-#define FILE_PREFIX "verbena."
 #define ACCEPT_PAUSE (10 * VB_MILLISECOND)
 #define FOLDER_LOCK_TRIES 100
 
@@ -68,7 +67,7 @@ int vb_fabric_join(const char *name)
 		return fd;
 	fabric.folder_itself = (struct vb_folder){ name, fd };
 	fabric.folder = &fabric.folder_itself;
-	strcpy(fabric.prefix, FILE_PREFIX);
+	strcpy(fabric.prefix, VB_FABRIC_FILE_PREFIX);
 	vb_fabric_sweep(false);
 	return 0;
 }
@@ -124,7 +123,7 @@ void vb_fabric_sweep(bool ours_too)
 	if (!files)
 		return;
 	for (const struct dirent *file; (file = readdir(files));)
-		if (!strncmp(file->d_name, FILE_PREFIX, strlen(FILE_PREFIX)) &&
+		if (!strncmp(file->d_name, VB_FABRIC_FILE_PREFIX, strlen(VB_FABRIC_FILE_PREFIX)) &&
 		    !vb_local_name_is_live(fabric.folder, file->d_name))
 			remove_if_dead(file->d_name, 1);
 	closedir(files);

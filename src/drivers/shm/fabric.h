@@ -11,6 +11,7 @@
 #include "util/list.h"
 
 #define VB_CLAIM_NAME_MAX 56
+#define VB_FABRIC_FILE_PREFIX "verbena."
 
 /* A name that is ours until it is released or the process ends. */
 struct vb_claim {

@@ -9,6 +9,7 @@
 #include "core/hooks.h"
 #include "core/log.h"
 #include "core/process.h"
+#include "core/roster.h"
 #include "drivers/shm/cm.h"
 #include "drivers/shm/direct.h"
 #include "drivers/shm/qp.h"
@@ -140,6 +141,12 @@ static int join(struct shm_node *node, const char *fabric)
 	return claim_number(node);
 }
 
+static void send_roster(struct vb_claim *claim, int socket)
+{
+	vb_roster_send(socket);
+	vb_fd_close(socket);
+}
+
 static int open_device(struct vb_device *device)
 {
 	const char *fabric = vb_process_config()->fabric;
@@ -160,6 +167,9 @@ static int open_device(struct vb_device *device)
 		return error;
 	}
 	shm_node->open_devices = 1;
+	shm_node->offers_roster =
+		strchr(fabric, '/') &&
+		!vb_fabric_claim(&shm_node->roster, vb_roster_name(), send_roster);
 	shm_node->source =
 		(struct vb_source){ .progress = progress, .attend = attend, .await = await };
 	vb_source_add(&shm_node->source);
@@ -173,6 +183,8 @@ static void close_device(struct vb_device *device)
 	vb_source_remove(&shm_node->source);
 	if (shm_node->enrolled)
 		vb_fabric_release(&shm_node->enrolment);
+	if (shm_node->offers_roster)
+		vb_fabric_release(&shm_node->roster);
 	vb_fabric_release(&shm_node->claim);
 	shm_links_close();
 	free_node();

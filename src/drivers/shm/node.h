@@ -18,7 +18,8 @@ struct shm_node {
 	unsigned int open_devices;
 	struct vb_claim claim;
 	struct vb_claim enrolment; /* for multicast */
-	bool enrolled, greeted;
+	struct vb_claim roster;	   /* for `verbena ls` in other containers */
+	bool enrolled, greeted, offers_roster;
 	struct vb_list strangers; /* sockets whose hello has not come */
 	uint64_t pid_namespace;
 	void *landmark;
