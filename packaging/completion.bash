@@ -10,6 +10,11 @@ _verbena() {
 			$(sed -n 's/^  verbena \([a-z]*\) .*/\1/p' <<<"$help" | sort -u)" -- "$word")
 		return
 	fi
+	if [[ ${COMP_WORDS[1]} == ls || ${COMP_WORDS[1]} == top ]]; then
+		[[ $3 == --fabric || $3 == --interval ]] || mapfile -t COMPREPLY < <(compgen -W \
+			"$(grep "^  verbena ${COMP_WORDS[1]} " <<<"$help" | grep -o -e '--[a-z]*')" -- "$word")
+		return
+	fi
 	# Step over the options and their values, to the command that is to be run.
 	for ((at = 2; at < COMP_CWORD; at++)); do
 		case ${COMP_WORDS[at]} in
