@@ -62,6 +62,18 @@ static void known_datagram(void **state)
 	assert_ok(ibv_destroy_ah(ah));
 }
 
+/* Too short for Wireshark's guess at RPC over RDMA, which reads 16 bytes unchecked. */
+static void short_sends(void **state)
+{
+	struct pair pair = pair_open(DEFAULTS);
+
+	for (uint32_t length = 1; length < 16; length++) {
+		post_recv(pair.b, .length = 16);
+		perform(pair.a, WORK(.op = IBV_WR_SEND, .length = length));
+		expect_ok(pair.b->recv_cq, 0);
+	}
+}
+
 /* Until it is killed, unless ROUNDS limits it. */
 static void stream(void **state)
 {
@@ -73,4 +85,5 @@ static void stream(void **state)
 		perform(pair.a, WORK(.op = IBV_WR_RDMA_WRITE, .length = LONG));
 }
 
-RUN_TESTS(TEST(known_operations), TEST(known_refusal), TEST(known_datagram), TEST(stream))
+RUN_TESTS(TEST(known_operations), TEST(known_refusal), TEST(known_datagram), TEST(short_sends),
+	  TEST(stream))
