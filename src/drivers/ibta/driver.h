@@ -1,7 +1,8 @@
-/* The transport's share of a driver's tables. A link adds all that concerns addresses. */
+/* The transport's share of a driver's tables. */
 #pragma once
 
 #include "cm/ib_message.h"
+#include "drivers/ibta/ports.h"
 #include "drivers/ibta/qp.h"
 
 #define IBTA_QP_TYPES                                                                              \
@@ -37,6 +38,11 @@
 	.protocol = &vb_ib_protocol,		\
 	.has_datagrams = true,			\
 	.lossy = true,				\
+	.binding_size = sizeof(struct ibta_binding), \
+	.reaches = ibta_reaches,		\
+	.bind = ibta_bind,			\
+	.listen = ibta_listen,			\
+	.unbind = ibta_unbind,			\
 	.find_qp = ibta_cm_find_qp,		\
 	.make_id = ibta_cm_make_id,		\
 	.send = ibta_cm_send

@@ -27,12 +27,19 @@ struct ibta_driver {
 	 * in `send` and `receive`. It fills in and checks the ICRC, and finds each frame's station.
 	 */
 	struct vb_link link;
+	bool one_channel; /* but if this is set, the first channel serves all addresses */
 
 	/* Returns a block, which is its station, that no other process has until `leave`. */
 	int (*join)(char why[VB_LINK_WHY]);
 	void (*leave)(void);
 	/* Asks for ibta_link_loses if the process that has this block there is seen to die. */
 	void (*watch)(const union ibv_gid *host, uint32_t block);
+	/* Processes share the connection manager's ports if this word is the same for them. */
+	const char *(*scope)(void);
+	/* Returns a descriptor. While that is open, requests for the service must come to us. */
+	int (*publish)(void *channel, const union ibv_gid *local, uint32_t service);
+	/* Optional: such a descriptor has been opened or closed. */
+	int (*services_changed)(void *channel);
 	/* Optional: from now on a received route needs its traffic class and hop limit. */
 	void (*expect_datagrams)(void *channel);
 };

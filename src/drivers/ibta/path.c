@@ -8,7 +8,8 @@
 struct ibta_channel *ibta_channel_find(const struct ibta_node *node, const union ibv_gid *local)
 {
 	vb_list_each(channel, &node->channels, struct ibta_channel, entry)
-		if (!memcmp(channel->local.raw, local->raw, sizeof(local->raw)))
+		if (node->driver->one_channel ||
+		    !memcmp(channel->local.raw, local->raw, sizeof(local->raw)))
 			return channel;
 	return NULL;
 }

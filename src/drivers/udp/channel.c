@@ -16,6 +16,15 @@
 /* More would only push the packets out of the cache before they are read. */
 #define LARGEST_WINDOW (2000U << 10)
 
+union vb_address udp_socket_address(const union ibv_gid *gid, uint16_t port, unsigned int interface)
+{
+	union vb_address address = vb_address_from_gid(gid, port);
+
+	if (address.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr))
+		address.v6.sin6_scope_id = interface;
+	return address;
+}
+
 static int open_sender(struct udp_channel *channel)
 {
 	uint32_t start = (uint32_t)vb_random();
@@ -33,7 +42,7 @@ static int open_sender(struct udp_channel *channel)
 
 static int open_sockets(struct udp_channel *channel, const struct vb_device *device)
 {
-	channel->interface = udp_gid_lookup(device, &channel->local)->index;
+	channel->interface = ibta_gid_lookup(device, &channel->local)->index;
 	vb_list_append(&udp_self.channels, &channel->entry);
 	union vb_address shared =
 		udp_socket_address(&channel->local, VB_ROCE_PORT, channel->interface);
@@ -49,7 +58,7 @@ static int open_sockets(struct udp_channel *channel, const struct vb_device *dev
 static int open_multicast(struct udp_channel *channel, const struct vb_device *device)
 {
 	union vb_address group =
-		udp_socket_address(&channel->local, VB_ROCE_PORT, udp_gid_at(device, 0)->index);
+		udp_socket_address(&channel->local, VB_ROCE_PORT, ibta_gid_at(device, 0)->index);
 	int error = -ENODEV;
 
 	channel->sender = -1;
@@ -57,8 +66,8 @@ static int open_multicast(struct udp_channel *channel, const struct vb_device *d
 	if (channel->receiver < 0)
 		return channel->receiver;
 	vb_udp_show_marks(channel->receiver, group.any.sa_family);
-	for (uint32_t index = 0; index < UDP_GIDS; index++) {
-		const struct vb_host_address *own = udp_gid_at(device, index);
+	for (uint32_t index = 0; index < IBTA_GIDS; index++) {
+		const struct vb_host_address *own = ibta_gid_at(device, index);
 
 		/* Several addresses share an interface, and it is enough that one interface works.
 		 */
@@ -134,7 +143,7 @@ int udp_measure(void *state, const union ibv_gid *remote, struct vb_reach *reach
 	reach->largest_frame =
 		(uint32_t)mtu - MIN((uint32_t)vb_roce_overhead(remote), (uint32_t)mtu);
 	/* A peer on this host has asked for the same buffer, under the same limit. */
-	if (udp_gid_is_ours(remote))
+	if (ibta_gid_is_ours(remote))
 		reach->window = MIN(vb_udp_capacity(channel->receiver), LARGEST_WINDOW);
 	return 0;
 }

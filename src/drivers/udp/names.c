@@ -10,32 +10,25 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "drivers/udp/udp.h"
 #include "os/local_socket.h"
 
-struct udp_name udp_name(const struct udp_channel *channel, const char *format, ...)
+struct ibta_name udp_name(const struct udp_channel *channel, const char *format, ...)
 {
-	struct udp_name name;
+	char scope[80] = UDP_SCOPE, rest[40];
 	va_list arguments;
-	int lead = snprintf(name.text, sizeof(name.text), "verbena/%u/udp/", geteuid());
 
 	if (channel) {
 		union vb_address local = udp_socket_address(&channel->local, 0, channel->interface);
 
-		lead += snprintf(name.text + lead, sizeof(name.text) - (size_t)lead, "%s%%%u/",
-				 vb_address_text(&local).text, local.v6.sin6_scope_id);
+		(void)snprintf(scope, sizeof(scope), UDP_SCOPE "/%s%%%u",
+			       vb_address_text(&local).text, local.v6.sin6_scope_id);
 	}
 	va_start(arguments, format);
-	(void)vsnprintf(name.text + lead, sizeof(name.text) - (size_t)lead, format, arguments);
+	(void)vsnprintf(rest, sizeof(rest), format, arguments);
 	va_end(arguments);
-	return name;
-}
-
-struct udp_name udp_port_name(const union ibv_gid *local, uint32_t service)
-{
-	return udp_name(NULL, "port/%s/%u", vb_gid_text(local).text, service);
+	return ibta_name(scope, "%s", rest);
 }
 
 int udp_publish_index(const struct udp_channel *channel, uint32_t index)

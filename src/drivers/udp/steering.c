@@ -5,12 +5,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "cm/ib_message.h"
+#include "drivers/ibta/frame.h"
 #include "drivers/udp/udp.h"
 #include "wire/ib.h"
 #include "wire/mad.h"
 
-#define MAD_AT (VB_BTH_SIZE + VB_DETH_SIZE)
 #define FIXED_STEPS 32
 /* The kernel's limit. Requests for services that do not fit are forwarded by hand. */
 #define MOST_SERVICES ((BPF_MAXINSNS - FIXED_STEPS) / 2 - IBTA_LAST_BLOCK)
@@ -34,23 +33,23 @@ static struct sock_filter *add_case(struct sock_filter *at, uint32_t value, uint
 /* Leaves the block loaded, unless a service decides. */
 static struct sock_filter *add_mad_steps(struct sock_filter *at, const struct udp_roster *roster)
 {
-	*at++ = STEP(BPF_LD | BPF_H | BPF_ABS, MAD_AT + VB_MAD_ATTRIBUTE_AT);
+	*at++ = STEP(BPF_LD | BPF_H | BPF_ABS, IBTA_MAD_AT + VB_MAD_ATTRIBUTE_AT);
 	*at++ = SKIP(BPF_JEQ, VB_IB_REQ, 6, 0);
 	*at++ = SKIP(BPF_JEQ, VB_IB_SIDR_REQ, 5, 0);
 	*at++ = SKIP(BPF_JEQ, VB_IB_SIDR_REP, 2, 0);
-	*at++ = LOAD(MAD_AT + VB_MAD_SECOND_ID_AT);
+	*at++ = LOAD(IBTA_MAD_AT + VB_MAD_SECOND_ID_AT);
 	*at++ = SKIP(BPF_JEQ, 0, 0, 1);
-	*at++ = LOAD(MAD_AT + VB_MAD_FIRST_ID_AT);
+	*at++ = LOAD(IBTA_MAD_AT + VB_MAD_FIRST_ID_AT);
 
 	struct sock_filter *with_id = at++;
 
-	*at++ = LOAD(MAD_AT + VB_MAD_SERVICE_AT);
+	*at++ = LOAD(IBTA_MAD_AT + VB_MAD_SERVICE_AT);
 	for (uint32_t i = 0; i < MIN(roster->service_count, MOST_SERVICES); i++)
 		at = add_case(at, roster->services[i].id,
 			      roster->index_of[roster->services[i].block]);
 	/* Anyone can turn a request away. If its sender is one of us, that one is sure to be awake.
 	 */
-	*at++ = LOAD(MAD_AT + VB_MAD_FIRST_ID_AT);
+	*at++ = LOAD(IBTA_MAD_AT + VB_MAD_FIRST_ID_AT);
 	*with_id = JUMP((uint32_t)(at - with_id - 1));
 	*at++ = APPLY(BPF_RSH, IBTA_ID_SHIFT);
 	return at;
@@ -98,21 +97,12 @@ int udp_steer(const struct udp_channel *channel)
 
 uint32_t udp_addressee(const struct udp_roster *roster, const struct vb_frame *frame)
 {
-	uint32_t qpn = vb_get_be24(frame->bytes + VB_BTH_QPN_AT);
+	uint32_t service;
 
-	if (qpn != VB_MAD_QPN)
-		return qpn >> IBTA_INDEX_BITS;
-	if (frame->size < MAD_AT + VB_MAD_SIZE)
-		return udp_self.block;
-	const uint8_t *mad = frame->bytes + MAD_AT;
-	uint16_t kind = vb_get_be16(mad + VB_MAD_ATTRIBUTE_AT);
-
-	if (kind != VB_IB_REQ && kind != VB_IB_SIDR_REQ)
-		return vb_get_be32(mad + (kind == VB_IB_SIDR_REP ? VB_MAD_FIRST_ID_AT
-								 : VB_MAD_SECOND_ID_AT)) >>
-		       IBTA_ID_SHIFT;
+	if (!ibta_is_request(frame, &service))
+		return ibta_addressee(frame, udp_self.block);
 	for (uint32_t i = 0; i < roster->service_count; i++)
-		if (roster->services[i].id == vb_get_be32(mad + VB_MAD_SERVICE_AT))
+		if (roster->services[i].id == service)
 			return roster->services[i].block;
 	return UDP_NO_BLOCK;
 }
@@ -120,7 +110,7 @@ uint32_t udp_addressee(const struct udp_roster *roster, const struct vb_frame *f
 bool udp_is_withdrawal(const struct vb_frame *frame)
 {
 	return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) == VB_MAD_QPN &&
-	       frame->size >= MAD_AT + VB_MAD_SIZE &&
-	       vb_get_be16(frame->bytes + MAD_AT + VB_MAD_ATTRIBUTE_AT) == VB_IB_REJ &&
-	       !vb_get_be32(frame->bytes + MAD_AT + VB_MAD_SECOND_ID_AT);
+	       frame->size >= IBTA_MAD_AT + VB_MAD_SIZE &&
+	       vb_get_be16(frame->bytes + IBTA_MAD_AT + VB_MAD_ATTRIBUTE_AT) == VB_IB_REJ &&
+	       !vb_get_be32(frame->bytes + IBTA_MAD_AT + VB_MAD_SECOND_ID_AT);
 }

@@ -1,27 +1,13 @@
 /* Shows packets to a capture, with the IP and UDP headers that the kernel adds or took away. */
 #include "core/tap.h"
 
+#include "drivers/ibta/frame.h"
 #include "drivers/udp/udp.h"
 #include "wire/ib.h"
-
-#define UDP_HEADER_SIZE 8
 
 static struct udp_sender sender_of(const struct vb_route *route)
 {
 	return (struct udp_sender){ route->source, route->source_port };
-}
-
-static void show(const struct vb_route *route, uint16_t ip_id, const struct vb_frame *frame)
-{
-	size_t headers = vb_roce_overhead(&route->source), size = UDP_HEADER_SIZE + frame->size;
-	uint8_t *packet = vb_tap->add(VB_MEDIUM_IP, headers + frame->size);
-	uint8_t *udp = packet + headers - UDP_HEADER_SIZE;
-
-	vb_put_be16(udp, route->source_port);
-	vb_put_be16(udp + 2, VB_ROCE_PORT);
-	vb_put_be16(udp + 4, (uint16_t)size);
-	memcpy(packet + headers, frame->bytes, frame->size);
-	vb_ip_seal(packet, route, IPPROTO_UDP, ip_id, size);
 }
 
 void udp_tap_sending(struct udp_channel *channel, const struct vb_route *route,
@@ -34,7 +20,7 @@ void udp_tap_sending(struct udp_channel *channel, const struct vb_route *route,
 	channel->announced = true;
 	for (size_t id = 0; id < count; id++)
 		if (!udp_is_probe(&frames[id]))
-			show(route, (uint16_t)id, &frames[id]);
+			ibta_frame_show(route, (uint16_t)id, &frames[id]);
 	vb_tap->flush();
 }
 
@@ -62,6 +48,6 @@ void udp_tap_received(struct udp_channel *channel, const struct vb_route *route,
 					   &channel->memo)
 			  : -1;
 
-	show(route, id < 0 ? likely_id : (uint16_t)id, frame);
+	ibta_frame_show(route, id < 0 ? likely_id : (uint16_t)id, frame);
 	vb_tap->flush();
 }

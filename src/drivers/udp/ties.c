@@ -36,7 +36,7 @@ static struct {
 	struct vb_list all;
 } ties;
 
-static struct udp_name block_name(uint32_t block)
+static struct ibta_name block_name(uint32_t block)
 {
 	return udp_name(NULL, "block/%u", block);
 }
@@ -73,7 +73,7 @@ static void take_parcel(struct vb_watch *watch, unsigned int events)
 	untie(tie);
 	udp_groups_review(UDP_MEMBERS_CHANGED);
 	if (block != UDP_NO_BLOCK)
-		udp_gids_each(mourn, &block);
+		ibta_gids_each(mourn, &block);
 }
 
 static struct tie *add_tie(int socket, uint32_t block)
@@ -109,7 +109,7 @@ void udp_tie(uint32_t block)
 void udp_watch(const union ibv_gid *host, uint32_t block)
 {
 	bool other = block != udp_self.block && block != UDP_NO_BLOCK;
-	struct tie *tie = other && udp_gid_is_ours(host) ? tie_to(block) : NULL;
+	struct tie *tie = other && ibta_gid_is_ours(host) ? tie_to(block) : NULL;
 
 	if (tie)
 		tie->connected = true;

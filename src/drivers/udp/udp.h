@@ -7,11 +7,12 @@
  */
 #pragma once
 
-#include "drivers/ibta/link.h"
-#include "drivers/udp/gids.h"
+#include "drivers/ibta/gids.h"
+#include "drivers/ibta/ports.h"
 #include "os/udp.h"
 #include "wire/ib.h"
 
+#define UDP_SCOPE "udp"
 #define UDP_NO_INDEX UINT32_MAX
 #define UDP_NO_BLOCK 0
 #define UDP_LARGEST_PACKET (4096 + VB_IB_OVERHEAD)
@@ -73,12 +74,7 @@ extern struct udp_member {
 extern const struct ibta_driver vb_udp_driver;
 
 /* names.c */
-struct udp_name {
-	char text[108];
-};
-
-VB_PRINTF(2) struct udp_name udp_name(const struct udp_channel *channel, const char *format, ...);
-struct udp_name udp_port_name(const union ibv_gid *local, uint32_t service);
+VB_PRINTF(2) struct ibta_name udp_name(const struct udp_channel *channel, const char *format, ...);
 /* These two return a socket that holds the name. */
 int udp_publish_index(const struct udp_channel *channel, uint32_t index);
 int udp_publish_service(const struct udp_channel *channel, uint32_t service);
@@ -93,6 +89,9 @@ uint32_t udp_addressee(const struct udp_roster *roster, const struct vb_frame *f
 bool udp_is_withdrawal(const struct vb_frame *frame);
 
 /* channel.c */
+/* A link-local address is taken to be on the interface with this index. */
+union vb_address udp_socket_address(const union ibv_gid *gid, uint16_t port,
+				    unsigned int interface);
 int udp_channel_open(const struct vb_link_end *end, void **opened, char why[VB_LINK_WHY]);
 void udp_channel_close(void *state);
 void udp_send(void *state, uint32_t station, const struct vb_route *route,
@@ -148,23 +147,3 @@ VB_COLD void udp_tap_sending(struct udp_channel *channel, const struct vb_route 
 			     const struct vb_frame *frames, size_t count);
 VB_COLD void udp_tap_received(struct udp_channel *channel, const struct vb_route *route,
 			      const struct vb_frame *frame, uint16_t likely_id);
-
-/* ports.c */
-struct udp_binding {
-	struct vb_cm_binding cm;
-	int sign;
-	size_t count;
-	struct udp_hold {
-		const struct vb_device *device;
-		union ibv_gid local;
-		int claim, service; /* sockets that hold names, or negative */
-		struct udp_channel *channel;
-	} * holds;
-};
-
-bool udp_reaches(const struct vb_device *device, const union vb_address *local,
-		 const union vb_address *remote);
-int udp_find_path(struct vb_ib_path *path);
-int udp_bind(struct vb_cm_binding *binding);
-int udp_listen(struct vb_cm_binding *binding);
-void udp_unbind(struct vb_cm_binding *binding);
