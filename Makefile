@@ -101,7 +101,8 @@ lint: tests
 install:
 	$(call install)
 	@$(MAKE) all
-	@cmake --install $(BUILD) --prefix "$$PREFIX" >/dev/null && echo "Installed in $$PREFIX"
+	@case $$PREFIX in "~/"*) PREFIX=$$HOME/$${PREFIX#??} ;; esac; \
+		cmake --install $(BUILD) --prefix "$$PREFIX" >/dev/null && echo "Installed in $$PREFIX"
 
 package:
 	$(call install,$(PACKAGING_PACKAGES))
