@@ -108,12 +108,33 @@ uint32_t vb_tcp_segment_size(int socket)
 	return (uint32_t)segment_size;
 }
 
-uint32_t vb_tcp_unacknowledged(int socket)
+static uint32_t queued(int socket, unsigned long request)
 {
 	int bytes = 0;
 
-	ioctl(socket, SIOCOUTQ, &bytes);
+	ioctl(socket, request, &bytes);
 	return (uint32_t)bytes;
+}
+
+uint32_t vb_tcp_unacknowledged(int socket)
+{
+	return queued(socket, SIOCOUTQ);
+}
+
+uint32_t vb_tcp_unsent(int socket)
+{
+	return queued(socket, SIOCOUTQNSD);
+}
+
+/* Linux wakes a writer below half of the mark. */
+void vb_tcp_limit_unsent(int socket, uint32_t bytes)
+{
+	set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, (int)(2 * bytes + 1));
+}
+
+void vb_tcp_unlimit_unsent(int socket)
+{
+	set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 0);
 }
 
 ssize_t vb_tcp_send(int socket, const struct iovec *pieces, size_t count)

@@ -29,6 +29,11 @@ int vb_tcp_connected_from(int socket, struct sockaddr_storage *local);
 void vb_tcp_tune(int socket, uint8_t tos, bool within_host);
 uint32_t vb_tcp_segment_size(int socket);
 uint32_t vb_tcp_unacknowledged(int socket);
+/* How many bytes the kernel has taken and not yet put on the network. */
+uint32_t vb_tcp_unsent(int socket);
+/* The socket counts as writable only while at most this many are. It also limits sending. */
+void vb_tcp_limit_unsent(int socket, uint32_t bytes);
+void vb_tcp_unlimit_unsent(int socket);
 
 ssize_t vb_tcp_send(int socket, const struct iovec *pieces, size_t count);
 ssize_t vb_tcp_receive(int socket, void *to, size_t size);

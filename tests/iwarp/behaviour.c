@@ -207,6 +207,27 @@ static void completed_bytes_survive_a_peer_that_keeps_writing(void **state)
 	peer_join(end->peer);
 }
 
+/* What is still in the socket would be lost if the process were killed and the peer sent more. */
+static void request_completes_only_when_it_has_left_this_host(void **state)
+{
+	struct mock *mock = mock_connect(false, SETUP(.size = MIB));
+	struct end *end = mock->end;
+
+	/* A fixed size, far below the message's. */
+	assert_ok(setsockopt(mock->socket, SOL_SOCKET, SO_RCVBUF, &(int){ 1 << 17 }, sizeof(int)));
+	post(end, .op = IBV_WR_RDMA_WRITE, .id = 1, .length = 8);
+	post(end, .op = IBV_WR_RDMA_WRITE, .id = 2, .length = MIB);
+	post(end, .op = IBV_WR_RDMA_WRITE, .id = 3, .length = MIB);
+	expect_ok(end->send_cq, 1);
+	assert_true(mock_read(mock).last);
+	for (int id = 2; id <= 3; id++) {
+		expect_none(end->send_cq);
+		while (!mock_read(mock).last)
+			continue;
+		expect_ok(end->send_cq, id);
+	}
+}
+
 static void send_without_kernel_memory(struct peer *parent, const void *arg)
 {
 	struct sock_filter rules[] = {
@@ -241,4 +262,5 @@ RUN_TESTS(TEST(failure_to_send_ends_the_connection), TEST(only_rdma_cm_connects)
 	  TABLE(disconnect_closes_through_sqd, closings),
 	  TEST(disconnect_with_a_read_outstanding_aborts), TEST(peer_that_disconnects_flushes_us),
 	  TEST(drain_works_while_the_peer_takes_nothing),
-	  TEST(completed_bytes_survive_a_peer_that_keeps_writing))
+	  TEST(completed_bytes_survive_a_peer_that_keeps_writing),
+	  TEST(request_completes_only_when_it_has_left_this_host))

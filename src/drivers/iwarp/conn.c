@@ -168,8 +168,10 @@ static bool serve(struct vb_traffic *traffic, unsigned int events, enum vb_pass 
 	}
 	if (conn->rx.writes != writes)
 		iw_pace_heard_write(conn, pass);
-	if (events & POLLOUT)
+	if (events & POLLOUT) {
 		conn->tx.blocked = false;
+		iw_complete_departed(conn);
+	}
 	return iw_pace_transmit(conn) || size > 0;
 }
 

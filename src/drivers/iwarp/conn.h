@@ -51,11 +51,14 @@ struct iw_transmitter {
 	uint32_t messages[VB_QUEUES];
 	uint32_t offset;  /* into the request that is being framed */
 	uint32_t written; /* requests that the kernel has whole; it may trail sq.done */
+	uint32_t handed;  /* bytes, to the kernel; a request's mark is where it ends among them */
 	uint32_t longest_ulpdu;
 	enum vb_mpa_rtr empty_message; /* one that is due */
 	bool held;		       /* until the peer's first FPDU */
 	bool replies_first;
 	bool spoken, running, blocked;
+	bool awaits_departure; /* the socket is writable once `awaited_mark` is on the network */
+	uint32_t awaited_mark;
 	bool stopped; /* nothing more is framed */
 	bool cut;     /* not even a Terminate can follow */
 	bool shut;
@@ -167,8 +170,16 @@ ssize_t iw_receive(struct iw_conn *conn);
 
 /* Sends what it can, and returns whether that was anything. */
 bool iw_transmit(struct iw_conn *conn);
-void iw_complete_written(struct iw_conn *conn);
 void iw_frame_terminate(struct iw_conn *conn, const struct vb_terminate *terminate);
+
+/* complete.c */
+
+/* The kernel has taken this many more bytes. */
+void iw_note_written(struct iw_conn *conn, uint32_t size);
+void iw_complete_departed(struct iw_conn *conn);
+/* Asks for POLLOUT if there is a reason to. It must be undone before the next write. */
+void iw_await_socket(struct iw_conn *conn);
+void iw_stop_awaiting_departure(struct iw_conn *conn);
 
 /* pace.c */
 

@@ -110,7 +110,7 @@ static void finish_fetch(struct iw_conn *conn, const struct vb_send *send)
 {
 	conn->rx.read_offset = 0;
 	vb_send_complete(conn->qp, send);
-	iw_complete_written(conn);
+	iw_complete_departed(conn);
 }
 
 static enum vb_term take_read_response(struct iw_conn *conn, const struct vb_segment *segment)
@@ -238,6 +238,9 @@ ssize_t iw_receive(struct iw_conn *conn)
 	ssize_t size = vb_tcp_receive(conn->traffic.fd, input->bytes + input->end,
 				      IW_INPUT_SIZE - input->end);
 
+	/* What came may be an answer, or the end. Either must find what went before it complete. */
+	if (size != -EAGAIN)
+		iw_complete_departed(conn);
 	if (size <= 0)
 		return size;
 	input->end += (uint32_t)size;

@@ -194,7 +194,7 @@ static void frame_request(struct iw_conn *conn, struct batch *batch, struct vb_s
 {
 	if (vb_send_fetches(send) ? !frame_fetch(conn, send) : !frame_data(conn, batch, send))
 		return;
-	send->mark = conn->tx.output.end;
+	send->mark = conn->tx.handed + conn->tx.output.end;
 	vb_send_advance(conn->qp, send);
 	conn->tx.replies_first = true;
 }
@@ -368,35 +368,6 @@ static void fill_holes(struct iw_conn *conn, const struct batch *batch)
 	}
 }
 
-/* A Send or a Write is done once the kernel has it, unless a Read before it is not. */
-void iw_complete_written(struct iw_conn *conn)
-{
-	struct vb_qp *qp;
-
-	while ((qp = conn->qp) && qp->state != IBV_QPS_ERR &&
-	       vb_before(qp->sq.done, conn->tx.written)) {
-		const struct vb_send *oldest = vb_send_oldest(qp);
-
-		if (vb_send_fetches(oldest))
-			break;
-		vb_send_complete(qp, oldest);
-	}
-}
-
-static void note_written(struct iw_conn *conn)
-{
-	struct iw_transmitter *tx = &conn->tx;
-	const struct vb_qp *qp = conn->qp;
-
-	/* The core has completed binds and invalidations by itself. */
-	if (qp && vb_before(tx->written, qp->sq.done))
-		tx->written = qp->sq.done;
-	while (qp && tx->written != qp->sent &&
-	       vb_send_at(qp, tx->written)->mark <= tx->output.start)
-		tx->written++;
-	iw_complete_written(conn);
-}
-
 /* Returns false if there was nothing to send. */
 static bool send_batch(struct iw_conn *conn)
 {
@@ -415,6 +386,7 @@ static bool send_batch(struct iw_conn *conn)
 		batch.hole_count = 0;
 		iw_tap_output(conn);
 	}
+	iw_stop_awaiting_departure(conn);
 	ssize_t size = write_batch(conn, &batch);
 
 	if (size < 0 && size != -EAGAIN && size != -EFAULT) {
@@ -430,7 +402,7 @@ static bool send_batch(struct iw_conn *conn)
 	tx->blocked = tx->output.start != tx->output.end;
 	if (tx->blocked)
 		fill_holes(conn, &batch);
-	note_written(conn);
+	iw_note_written(conn, (uint32_t)MAX(size, 0));
 	return true;
 }
 
@@ -455,6 +427,6 @@ bool iw_transmit(struct iw_conn *conn)
 		vb_tcp_stop_sending(conn->traffic.fd);
 		tx->shut = true;
 	}
-	vb_traffic_change(&conn->traffic, tx->blocked ? POLLIN | POLLOUT : POLLIN);
+	iw_await_socket(conn);
 	return batches;
 }
