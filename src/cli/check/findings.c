@@ -13,11 +13,6 @@
 static json_t *by_key, *by_source, *kept;
 static long counts[VB_LEVELS], untold[VB_LEVELS];
 
-const char *vb_json_get(const json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key));
-}
-
 static long number(const json_t *object, const char *key)
 {
 	return (long)json_integer_value(json_object_get(object, key));

@@ -18,7 +18,6 @@
 void vb_findings_receive(const char *message, size_t size, pid_t sender);
 /* Prints what was held back, and the summary. Returns all that was printed. */
 json_t *vb_findings_conclude(bool command_failed, long *errors, long *suppressed);
-const char *vb_json_get(const json_t *object, const char *key);
 
 /* faults.c */
 
@@ -33,6 +32,11 @@ void vb_frames_append(json_t *frames, const char *module, uintptr_t offset);
 
 /* suppressions.c */
 
+/*
+ * Replaces the suppressions, which then point into `text`. That has a NUL after its `size` bytes.
+ * Returns NULL, or a complaint to follow the file's name, which the caller frees.
+ */
+char *vb_suppressions_parse(char *text, size_t size);
 void vb_suppressions_load(const char *path);
 bool vb_is_suppressed(const json_t *finding);
 

@@ -17,8 +17,6 @@ static struct suppression {
 	const char *pattern;
 } * suppressions;
 
-static char text[LARGEST_FILE + 1];
-
 static char *trim(char *word)
 {
 	word += strspn(word, SPACES);
@@ -27,47 +25,76 @@ static char *trim(char *word)
 	return word;
 }
 
-static const char *find_rule(char *word, const char *path, int line)
+static const char *find_rule(char *word)
 {
-	char *choices = NULL;
-
-	if (!strcmp(word, "*"))
-		return NULL;
 	for (char *gap = word; (gap = strchr(gap, '_'));)
 		*gap = '-';
 	for (int rule = 0; rule < VB_RULES; rule++)
 		if (!strcasecmp(word, vb_rules[rule].name))
 			return vb_rules[rule].name;
-	for (int rule = 0; rule < VB_RULES; rule++)
-		vb_append(&choices, ", ", vb_rules[rule].name);
-	vb_die(VB_EXIT_USAGE,
-	       "%s:%d: unknown rule '%.64s'; write RULE:PATTERN, where RULE is * or one of: %s",
-	       path, line, word, choices);
+	return NULL;
 }
 
-static void add_line(char *line, const char *path, int number)
+static char *complain_of_rule(const char *word, int line)
+{
+	char *choices = NULL;
+
+	for (int rule = 0; rule < VB_RULES; rule++)
+		vb_append(&choices, ", ", vb_rules[rule].name);
+	char *complaint = vb_format(
+		":%d: unknown rule '%.64s'; write RULE:PATTERN, where RULE is * or one of: %s",
+		line, word, choices);
+
+	free(choices);
+	return complaint;
+}
+
+static char *add_line(char *line, int number)
 {
 	/* A comment starts a line or follows a space, because C++ names can hold a '#'. */
 	for (char *mark = line; (mark = strchr(mark, '#')); mark++)
 		if (mark == line || strchr(SPACES, mark[-1]))
 			mark[0] = mark[1] = '\0';
 	if (!*trim(line))
-		return;
-	const char *rule = find_rule(trim(strsep(&line, ":")), path, number);
-	const char *pattern = line ? trim(line) : "*";
+		return NULL;
+	char *word = trim(strsep(&line, ":"));
+	const char *rule = find_rule(word), *pattern = line ? trim(line) : "*";
+
+	if (!rule && strcmp(word, "*") != 0)
+		return complain_of_rule(word, number);
+	if (!*pattern)
+		return vb_format(":%d: the pattern is empty; * matches everything", number);
 	struct suppression *entry = malloc(sizeof(*entry));
 
-	if (!*pattern)
-		vb_die(VB_EXIT_USAGE, "%s:%d: the pattern is empty; * matches everything", path,
-		       number);
 	if (!entry)
 		vb_die(VB_EXIT_FAILURE, "out of memory");
 	*entry = (struct suppression){ suppressions, rule, pattern };
 	suppressions = entry;
+	return NULL;
+}
+
+char *vb_suppressions_parse(char *text, size_t size)
+{
+	char *line = text + (strncmp(text, BYTE_ORDER_MARK, 3) ? 0 : 3), *complaint = NULL;
+
+	for (struct suppression *old; (old = suppressions); free(old))
+		suppressions = old->next;
+	if (strlen(text) != size)
+		return vb_format(" is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+	for (int number = 1; *line && !complaint; number++) {
+		char *end = line + strcspn(line, "\r\n");
+		char *next = end + (!strncmp(end, "\r\n", 2) ? 2 : *end != '\0');
+
+		*end = '\0';
+		complaint = add_line(line, number);
+		line = next;
+	}
+	return complaint;
 }
 
 void vb_suppressions_load(const char *path)
 {
+	static char text[LARGEST_FILE + 1];
 	FILE *file = fopen(path, "re");
 	size_t size = file ? fread(text, 1, sizeof(text), file) : 0;
 
@@ -76,20 +103,10 @@ void vb_suppressions_load(const char *path)
 	fclose(file);
 	if (size > LARGEST_FILE)
 		vb_die(VB_EXIT_USAGE, "%s is larger than %d bytes", path, LARGEST_FILE);
-	if (strlen(text) != size)
-		vb_die(VB_EXIT_USAGE, "%s is not UTF-8 text; if it is UTF-16, save it as UTF-8",
-		       path);
+	char *complaint = vb_suppressions_parse(text, size);
 
-	char *line = text + (strncmp(text, BYTE_ORDER_MARK, 3) ? 0 : 3);
-
-	for (int number = 1; *line; number++) {
-		char *end = line + strcspn(line, "\r\n");
-		char *next = end + (!strncmp(end, "\r\n", 2) ? 2 : *end != '\0');
-
-		*end = '\0';
-		add_line(line, path, number);
-		line = next;
-	}
+	if (complaint)
+		vb_die(VB_EXIT_USAGE, "%s%s", path, complaint);
 }
 
 /* A path also matches by any of its endings, so that "src/pool.c" needs no star. */

@@ -20,3 +20,8 @@ json_t *vb_json_text(const char *text)
 	free(copy);
 	return string;
 }
+
+const char *vb_json_get(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
