@@ -30,6 +30,11 @@ elseif(SANITIZE STREQUAL "thread")
 	# GCC warns of every fence, because ThreadSanitizer does not model them.
 	set(sanitizer_flags -fsanitize=thread -Wno-tsan)
 	set(sanitizer_library libtsan.so)
+elseif(SANITIZE STREQUAL "fuzzer")
+	# For `make fuzz`, which builds one program, with clang. Only GCC defines the macro itself.
+	set(sanitizer_flags -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+	set(sanitizer_library libasan.so)
+	add_compile_definitions(__SANITIZE_ADDRESS__)
 elseif(SANITIZE)
 	message(FATAL_ERROR "SANITIZE is '${SANITIZE}'; the choices are address and thread")
 endif()

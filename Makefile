@@ -4,6 +4,7 @@
 # make chaos [SEEDS="1 2 3"]   run the tests that use a device under each seed
 # make lossy            run the conformance tests on roce while packets are lost and reordered
 # make soak [ONLY=re]   run the long tests of faults and scale, one at a time
+# make fuzz [SECONDS=600] [ONLY=re]   run each fuzzer for that much CPU time; soak does too
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make bench-siw, make bench-rxe   as root, measure beside that Linux driver in a virtual machine
@@ -22,6 +23,7 @@ PREFIX := /usr/local
 PAIRS := 5
 TRIES := 1
 SEEDS := 1 2 3
+SECONDS := 600
 PEERS ?= $(CURDIR)/.peers
 export PREFIX ONLY PAIRS PEERS
 MAKEFLAGS += --no-print-directory
@@ -33,6 +35,7 @@ TEST_PACKAGES := libcmocka-dev libpcap-dev ibverbs-utils ibverbs-providers rdmac
 MIDDLEWARE_PACKAGES := qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bin \
 	libopenmpi-dev python3-pyverbs
 PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config
+FUZZ_PACKAGES := clang libclang-rt-dev llvm
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
 
 install = @tools/install-packages $(BUILD_PACKAGES) $(1)
@@ -43,7 +46,7 @@ compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS) \
 	--repeat until-pass:$(TRIES)
 
-.PHONY: all demo tests test lossy soak chaos peers bench bench-siw bench-rxe interop lint install package clean
+.PHONY: all demo tests test lossy soak fuzz chaos peers bench bench-siw bench-rxe interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -69,6 +72,14 @@ lossy: tests
 
 soak: tests
 	@$(ctest) -L soak -R "$${ONLY:-.}" --verbose
+
+fuzz: override SANITIZE := fuzzer
+fuzz: override BUILD := build-fuzzer
+fuzz:
+	$(call install,$(TEST_PACKAGES) $(FUZZ_PACKAGES))
+	$(call configure,-DBUILD_TESTING=ON -DCMAKE_C_COMPILER=clang)
+	$(compile) --target fuzz
+	@tests/fuzz/run $(BUILD) "$(SECONDS)"
 
 chaos: tests
 	@for seed in $(SEEDS); do \
@@ -110,4 +121,4 @@ package:
 	@cpack --config $(BUILD)/CPackConfig.cmake
 
 clean:
-	rm -rf build build-address build-thread
+	rm -rf build build-address build-thread build-fuzzer
