@@ -1,14 +1,12 @@
 /*
  * bench-cq rate LIST SIGNAL_EVERY: 8-byte sends between two processes. Prints millions of messages
- *                                  a second with libverbena-cq, then with bare verbs, then the
- * ratio. bench-cq drain                 : prints the microseconds to drain 1,000 receives, signaled
- * sends, and unsignaled sends, with the CQ polled by its own thread.
+ *     a second with libverbena-cq, then with bare verbs, then the ratio.
+ * bench-cq drain: prints the microseconds to drain 1,000 receives, signaled sends, and unsignaled
+ *     sends, with the CQ polled by its own thread.
  *
  * All are medians. The two ways of polling take turns every few milliseconds, because the speed of
  * a virtual machine drifts.
  */
-#include <arpa/inet.h>
-#include <err.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,10 +14,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <rdma/rdma_cma.h>
 #include <verbena/cq.h>
 
 #include "os/clock.h"
+#include "pair.h"
 
 #define SEND_DEPTH 128
 #define RECEIVE_DEPTH 512
@@ -27,8 +25,6 @@
 #define MESSAGES (1U << 18) /* in a turn */
 #define TURNS 31
 #define OUTSTANDING 1000
-
-#define must(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
 struct request {
 	struct vbcq_cqe cqe;
@@ -166,48 +162,6 @@ static void receive_turn(struct end *end)
 		poll_once(end, 1);
 }
 
-/* Returns the passive process in the active one, and 0 in the passive one. */
-static pid_t split(struct rdma_cm_id **listener, struct sockaddr_in *address)
-{
-	int news[2];
-
-	*address = (struct sockaddr_in){ AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-	must(!pipe(news));
-	pid_t child = fork();
-
-	must(child >= 0);
-	if (child) {
-		close(news[1]);
-		must(read(news[0], &address->sin_port, sizeof(in_port_t)) > 0);
-		return child;
-	}
-	alarm(60);
-	must(!rdma_create_id(NULL, listener, NULL, RDMA_PS_TCP));
-	must(!rdma_bind_addr(*listener, (struct sockaddr *)address) && !rdma_listen(*listener, 1));
-	address->sin_port = rdma_get_src_port(*listener);
-	must(write(news[1], &address->sin_port, sizeof(in_port_t)) > 0);
-	return 0;
-}
-
-static void resolve(struct end *end, struct sockaddr_in *address)
-{
-	must(!rdma_create_id(NULL, &end->id, NULL, RDMA_PS_TCP));
-	must(!rdma_resolve_addr(end->id, NULL, (struct sockaddr *)address, 1000));
-	must(!rdma_resolve_route(end->id, 1000));
-}
-
-static int compare(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *values)
-{
-	qsort(values, TURNS, sizeof(*values), compare);
-	return values[TURNS / 2];
-}
-
 static void measure_rate(void)
 {
 	static struct end ends[2];
@@ -218,7 +172,7 @@ static void measure_rate(void)
 
 	for (struct end *end = ends; end < ends + 2; end++) {
 		if (receiver)
-			resolve(end, &address);
+			end->id = resolve(&address);
 		else
 			must(!rdma_get_request(listener, &end->id));
 		if (end == ends)
@@ -240,15 +194,15 @@ static void measure_rate(void)
 		ratios[turn] = rates[0][turn] / rates[1][turn];
 	}
 	wait(NULL);
-	printf("%.1f %.1f %.3f\n", median(rates[0]), median(rates[1]), median(ratios));
+	printf("%.1f %.1f %.3f\n", median(rates[0], TURNS), median(rates[1], TURNS),
+	       median(ratios, TURNS));
 }
 
 /* The peer posts no receives, so sends stay outstanding. */
 static double time_drain(struct sockaddr_in *address, void (*post)(struct end *))
 {
-	struct end end = { 0 };
+	struct end end = { .id = resolve(address) };
 
-	resolve(&end, address);
 	use_library(&end, VBCQ_POLL_THREAD, OUTSTANDING, OUTSTANDING);
 	prepare_requests(&end, (struct vbcq_cqe){ count });
 	must(!rdma_connect(end.id, NULL));
@@ -285,7 +239,7 @@ static void measure_drain(void)
 		signal_every = kind == 2 ? BATCH : 1;
 		for (int turn = 0; turn < TURNS; turn++)
 			times[turn] = time_drain(&address, kind ? post_sends : post_receives);
-		printf("%.1f%c", median(times), kind == 2 ? '\n' : ' ');
+		printf("%.1f%c", median(times, TURNS), kind == 2 ? '\n' : ' ');
 	}
 	kill(peer, SIGTERM);
 	wait(NULL);

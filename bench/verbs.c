@@ -5,7 +5,6 @@
  *
  * The two ways of polling take turns, because the speed of a virtual machine drifts.
  */
-#include <err.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +17,7 @@
 #include <infiniband/verbs.h>
 
 #include "os/clock.h"
+#include "pair.h"
 
 #define DEPTH 256
 #define WINDOW 128
@@ -26,8 +26,6 @@
 #define ROUND_TRIPS 50000 /* in a turn, as is the next */
 #define MESSAGES 400000
 #define GIB ((size_t)1 << 30)
-
-#define must(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
 static struct ibv_pd *pd;
 static struct ibv_cq_ex *cq;
@@ -144,18 +142,6 @@ static void exchange(bool leads, bool extended, uint64_t burst)
 		post_send();
 }
 
-static int compare(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *values)
-{
-	qsort(values, TURNS, sizeof(*values), compare);
-	return values[TURNS / 2];
-}
-
 static void compare_polling(bool latency)
 {
 	double figures[2][TURNS], ratios[TURNS];
@@ -182,7 +168,8 @@ static void compare_polling(bool latency)
 	if (!leads)
 		return;
 	must(wait(&status) > 0 && !status);
-	printf("%f %f %f\n", median(figures[1]), median(figures[0]), median(ratios));
+	printf("%f %f %f\n", median(figures[1], TURNS), median(figures[0], TURNS),
+	       median(ratios, TURNS));
 }
 
 static void time_registration(void)
