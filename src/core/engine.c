@@ -21,8 +21,10 @@
 #define EMPTY_POLLS_TO_AWAIT 3
 #define EMPTY_POLLS_PER_CLOCK 128
 #define EMPTY_POLLS_PER_YIELD 4096
+#define EMPTY_POLLS_PER_EAGER_YIELD 32
 #define EAGER_YIELDS 32
 #define YIELD_THAT_WAS_TAKEN (2 * VB_MICROSECOND)
+#define YIELD_THAT_WAS_KEPT (200 * VB_MICROSECOND)
 
 static struct {
 	struct vb_list sources;
@@ -31,6 +33,7 @@ static struct {
 	atomic_bool polled;
 	bool program_woken;
 	unsigned int empty_polls, eager_yields;
+	unsigned int peer_core; /* plus one, so that zero is none */
 	unsigned int holders;
 	/* Counts stops, so that a thread that is being joined knows it from its successor. */
 	uintptr_t life;
@@ -96,6 +99,34 @@ static void let_others_in(void)
 	vb_lock_politely();
 }
 
+/* Returns how long the core was away. */
+static uint64_t yield_core(void)
+{
+	uint64_t start = vb_now();
+
+	vb_unlock();
+	sched_yield();
+	uint64_t away = vb_now() - start;
+
+	vb_lock();
+	return away;
+}
+
+void vb_peer_runs_on(int core)
+{
+	engine.peer_core = (unsigned int)core + 1;
+}
+
+/*
+ * To spin would only keep out a requester that shares our core. Returns false if the core went to
+ * somebody who keeps it: then only a sleeper gets it back promptly.
+ */
+static bool make_way_for_peer(void)
+{
+	return engine.peer_core != (unsigned int)vb_thread_core() + 1 ||
+	       yield_core() < YIELD_THAT_WAS_KEPT;
+}
+
 /* Spins while traffic flows, until the program takes over or is about to. */
 static void serve(uintptr_t life, struct vb_spin *spin)
 {
@@ -113,6 +144,8 @@ static void serve(uintptr_t life, struct vb_spin *spin)
 				spin->misses = 0;
 			waited = !worked;
 			let_others_in();
+			if (!worked && pass == 0 && !make_way_for_peer())
+				return;
 			if (program_polled() || engine.program_woken || engine.life != life)
 				return;
 		}
@@ -204,16 +237,18 @@ void vb_program_polls(void)
 	vb_progress(VB_PASS_PATIENT);
 }
 
+/* An engine that filled the queue faster than the program empties it would otherwise never stop. */
+void vb_program_takes(void)
+{
+	if (vb_unlikely(engine.attention == VB_SERVING))
+		set_program_polled(true);
+}
+
 /* What the program waits for may need this very core. If it has lately, offer it sooner. */
 static void offer_core(void)
 {
-	uint64_t start = vb_now();
+	bool taken = yield_core() > YIELD_THAT_WAS_TAKEN;
 
-	vb_unlock();
-	sched_yield();
-	bool taken = vb_now() - start > YIELD_THAT_WAS_TAKEN;
-
-	vb_lock();
 	engine.eager_yields =
 		taken ? EAGER_YIELDS : engine.eager_yields - (engine.eager_yields != 0);
 }
@@ -226,7 +261,9 @@ bool vb_program_found(bool something)
 		engine.empty_polls = 0;
 	} else if (++engine.empty_polls == EMPTY_POLLS_TO_AWAIT) {
 		announce_awaiting(true);
-	} else if (engine.empty_polls % EMPTY_POLLS_PER_CLOCK == 0) {
+	} else if (engine.empty_polls % (engine.eager_yields ? EMPTY_POLLS_PER_EAGER_YIELD
+							     : EMPTY_POLLS_PER_CLOCK) ==
+		   0) {
 		if (vb_timers_next() != VB_NEVER)
 			vb_timers_run(vb_now());
 		if (engine.eager_yields || engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0) {

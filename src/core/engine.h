@@ -55,8 +55,13 @@ void vb_engine_wake_by(uint64_t deadline);
 
 bool vb_progress(enum vb_pass pass);
 
+/* A driver that knows where the peer that brought work runs says so. */
+void vb_peer_runs_on(int core);
+
 /* What the program is doing, as far as the verbs show. */
 void vb_program_polls(void);
+/* It takes completions that are there already. */
+void vb_program_takes(void);
 /* Returns whether it gave the core away. The caller then looks again, for "empty" is stale. */
 bool vb_program_found(bool something);
 void vb_program_may_sleep(void);

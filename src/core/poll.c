@@ -15,12 +15,16 @@ VB_INLINE bool may_sleep_unseen(const struct vb_cq *cq)
 VB_INLINE void take_in(const struct vb_cq *cq, int wanted, bool spinning)
 {
 	/* Taking in no more than is asked for lets the program repost its receives in time. */
-	if ((int)(cq->head - cq->tail) >= wanted)
-		return;
-	if (vb_likely(spinning))
+	bool enough = (int)(cq->head - cq->tail) >= wanted;
+
+	if (vb_unlikely(!spinning)) {
+		if (!enough)
+			vb_progress(VB_PASS_THOROUGH);
+	} else if (enough) {
+		vb_program_takes();
+	} else {
 		vb_program_polls();
-	else
-		vb_progress(VB_PASS_THOROUGH);
+	}
 }
 
 VB_INLINE int poll_cq(struct vb_cq *cq, int most, struct ibv_wc *wc, bool observed)

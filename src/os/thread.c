@@ -40,6 +40,11 @@ int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 	return -error;
 }
 
+int vb_thread_core(void)
+{
+	return sched_getcpu();
+}
+
 void vb_thread_nap(uint64_t duration)
 {
 	struct timespec span = vb_timespec(duration);

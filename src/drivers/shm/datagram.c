@@ -194,15 +194,40 @@ VB_INLINE void deliver(struct vb_qp *core, const struct shm_frame *frame, const 
 			    frame->flags & SHM_SOLICITED);
 }
 
-void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival)
+/* In a stream, most datagrams are as small and plain as the one before, and go the same way. */
+VB_OUT_OF_LINE static void take_stream(struct shm_link *link, struct vb_qp *core, uint32_t end)
+{
+	const volatile struct shm_frame *next;
+
+	while (link->consumed + 1 != end && !vb_receives_are_unpolled(core) &&
+	       (next = shm_link_peek(link, 1))) {
+		const struct shm_frame frame = { .from_qpn = next->from_qpn,
+						 .length = next->length,
+						 .key = next->key,
+						 .route.from_lid = next->route.from_lid,
+						 .route.sl = next->route.sl };
+
+		if (next->kind != SHM_DATAGRAM || next->flags != SHM_STREAMING ||
+		    next->to_qpn != core->ibv.qp_num ||
+		    next->route.to_lid != core->device->port.lid || frame.length > SHM_INLINE_SIZE)
+			break;
+		shm_link_follow_stream(link);
+		deliver(core, &frame, (const char *)next->bytes, frame.length, NULL);
+	}
+}
+
+void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival, uint32_t end)
 {
 	const struct shm_frame *frame = &arrival->frame;
 	struct shm_qp *qp = shm_qp_find(frame->to_qpn);
 
-	if (qp && qp->core.ibv.qp_type == IBV_QPT_UD &&
-	    frame->route.to_lid == qp->core.device->port.lid &&
-	    (!(frame->flags & SHM_HAS_GRH) || frame->route.to_gid < SHM_GIDS))
-		deliver(&qp->core, frame, arrival->bytes, arrival->size, NULL);
+	if (!qp || qp->core.ibv.qp_type != IBV_QPT_UD ||
+	    frame->route.to_lid != qp->core.device->port.lid ||
+	    ((frame->flags & SHM_HAS_GRH) && frame->route.to_gid >= SHM_GIDS))
+		return;
+	deliver(&qp->core, frame, arrival->bytes, arrival->size, NULL);
+	if (frame->flags == SHM_STREAMING)
+		take_stream(link, &qp->core, end);
 }
 
 void shm_multicast_arrives(struct shm_link *link, const struct shm_arrival *arrival)

@@ -14,6 +14,7 @@
 #include "core/receive.h"
 #include "os/clock.h"
 #include "os/process.h"
+#include "os/thread.h"
 
 #define LONGEST_DIRECT (16U << 20)
 #define BURST_GAP VB_MICROSECOND
@@ -231,8 +232,13 @@ static void linger(struct shm_link *link, uint32_t heard, uint32_t length)
 	uint64_t now = vb_now(), last_work = now;
 	uint64_t patience = can_write_directly(link) ? LINGER : LINGER_FOR_ENGINE;
 	uint64_t deadline = now + patience + length / LINGER_BYTES_PER_NS;
+	bool shares_core = shm_link_peer_core(link) == vb_thread_core();
 
 	while (now < MIN(last_work + patience, deadline)) {
+		/* Once back in the program we would spin, and keep the peer out for a time slice.
+		 */
+		if (shares_core)
+			sched_yield();
 		bool worked = vb_progress(VB_PASS_PATIENT);
 
 		if (writes_heard(link) != heard)

@@ -173,6 +173,7 @@ struct shm_status {
 	/* A vb_attention, under a count of changes so that a peer rings once for each. */
 	VB_APART _Atomic uint32_t attention;
 	VB_APART atomic_bool awaiting;
+	VB_APART _Atomic int core; /* where it last waited, rang or lingered */
 	VB_APART _Atomic uint16_t groups[SHM_MULTICAST_LIDS]; /* that it has joined, by LID */
 };
 

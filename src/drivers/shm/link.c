@@ -132,6 +132,7 @@ static int create_link(uint32_t node, struct shm_socket *socket, struct shm_link
 static void destroy_link(struct shm_link *link)
 {
 	shm_direct_revoke(link);
+	vb_timer_stop(&link->hold);
 	vb_list_remove(&link->node);
 	shm_node->link_to[link->peer_node] = NULL;
 	vb_list_each(socket, &link->sockets, struct shm_socket, node)
@@ -274,13 +275,10 @@ static int call(uint32_t node, struct shm_link **link)
 	return error;
 }
 
-int shm_link_get(uint32_t node, struct shm_link **link)
+int shm_link_make(uint32_t node, struct shm_link **link)
 {
 	int cancel_state;
 
-	*link = node <= SHM_LAST_NODE ? shm_node->link_to[node] : NULL;
-	if (vb_likely(*link))
-		return 0;
 	if (!node || node > SHM_LAST_NODE)
 		return -ECONNREFUSED;
 	/* Posting can come here. */

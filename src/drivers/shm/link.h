@@ -23,6 +23,7 @@ struct shm_link {
 	uint32_t consumed, refused;
 	uint32_t requests_heard, writes_heard;
 	uint64_t lag_until, held_since;
+	struct vb_timer hold;
 	bool behind; /* the last batch was full */
 
 	struct shm_ring *out;
@@ -66,13 +67,13 @@ struct shm_link {
 	struct shm_flight flights[SHM_SLOTS];
 };
 
-/* Finds or makes the link to a node, which need not be awake. Gives -ECONNREFUSED if it is dead. */
-int shm_link_get(uint32_t node, struct shm_link **link);
+VB_COLD int shm_link_make(uint32_t node, struct shm_link **link);
 void shm_link_answer(struct vb_claim *claim, int socket);
 /* Gives up on a peer. The link is lost later, outside any other work. */
 VB_COLD void shm_link_break(struct shm_link *link, const char *why);
 void shm_links_close(void);
 
+bool shm_links_progress(struct vb_source *source, enum vb_pass pass);
 bool shm_link_progress(struct shm_link *link, enum vb_pass pass);
 /* Consumes a batch of frames. */
 bool shm_link_receive(struct shm_link *link);
@@ -87,9 +88,21 @@ void shm_link_track(struct shm_link *link, struct shm_qp *qp);
 void shm_link_untrack(struct shm_link *link, const struct shm_qp *qp);
 void shm_link_ring(struct shm_link *link, uint32_t attention);
 
+/* Finds or makes the link to a node, which need not be awake. Gives -ECONNREFUSED if it is dead. */
+VB_INLINE int shm_link_get(uint32_t node, struct shm_link **link)
+{
+	*link = node <= SHM_LAST_NODE ? shm_node->link_to[node] : NULL;
+	return vb_likely(*link) ? 0 : shm_link_make(node, link);
+}
+
 VB_INLINE uint32_t shm_link_attention(const struct shm_link *link)
 {
 	return atomic_load_explicit(&link->peer->attention, memory_order_relaxed);
+}
+
+static inline int shm_link_peer_core(const struct shm_link *link)
+{
+	return atomic_load_explicit(&link->peer->core, memory_order_relaxed);
 }
 
 VB_INLINE void shm_link_ring_if_asleep(struct shm_link *link)
@@ -140,6 +153,7 @@ struct shm_room {
 #define SHM_STREAM_DEPTH 16
 #define SHM_PREFETCH_NEAR 8
 #define SHM_PREFETCH_FAR 32
+#define SHM_READ_AHEAD 6
 
 VB_INLINE struct shm_room shm_link_reserve(struct shm_link *link, uint32_t length, uint32_t offset)
 {
@@ -223,6 +237,15 @@ VB_INLINE const struct shm_frame *shm_link_peek(const struct shm_link *link, uin
 	/* Acquire: pairs with the release in shm_link_publish. */
 	return __atomic_load_n(&frame->stamp, __ATOMIC_ACQUIRE) == (uint16_t)(position + 1) ? frame
 											    : NULL;
+}
+
+/* Moves on to the next frame of a stream. Only when far behind it are later ones worth fetching. */
+VB_INLINE void shm_link_follow_stream(struct shm_link *link)
+{
+	link->consumed++;
+	if (link->behind)
+		__builtin_prefetch(
+			&link->in->frames[(link->consumed + SHM_READ_AHEAD) % SHM_SLOTS]);
 }
 
 /* A frame that has been copied out of the ring and whose bytes are known to lie within it. */

@@ -18,6 +18,7 @@
 #include "os/process.h"
 #include "os/random.h"
 #include "os/segment.h"
+#include "os/thread.h"
 
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
@@ -66,15 +67,6 @@ static int query_gid(const struct vb_device *device, uint32_t index, struct ibv_
 	return 0;
 }
 
-static bool progress(struct vb_source *source, enum vb_pass pass)
-{
-	bool worked = false;
-
-	vb_list_each(link, &shm_node->links, struct shm_link, node)
-		worked |= shm_link_progress(link, pass);
-	return worked;
-}
-
 static void attend(struct vb_source *source, enum vb_attention attention)
 {
 	_Atomic uint32_t *word = &shm_node->status->attention;
@@ -85,8 +77,19 @@ static void attend(struct vb_source *source, enum vb_attention attention)
 	atomic_store_explicit(word, changes | attention, memory_order_relaxed);
 }
 
+void shm_node_tell_core(void)
+{
+	int core = vb_thread_core();
+
+	/* A store would take the line from the peers that read it. */
+	if (atomic_load_explicit(&shm_node->status->core, memory_order_relaxed) != core)
+		atomic_store_explicit(&shm_node->status->core, core, memory_order_relaxed);
+}
+
 static void await(struct vb_source *source, bool awaiting)
 {
+	if (awaiting)
+		shm_node_tell_core();
 	atomic_store_explicit(&shm_node->status->awaiting, awaiting, memory_order_relaxed);
 }
 
@@ -170,8 +173,9 @@ static int open_device(struct vb_device *device)
 	shm_node->offers_roster =
 		strchr(fabric, '/') &&
 		!vb_fabric_claim(&shm_node->roster, vb_roster_name(), send_roster);
-	shm_node->source =
-		(struct vb_source){ .progress = progress, .attend = attend, .await = await };
+	shm_node->source = (struct vb_source){ .progress = shm_links_progress,
+					       .attend = attend,
+					       .await = await };
 	vb_source_add(&shm_node->source);
 	return 0;
 }

@@ -34,6 +34,9 @@ struct shm_node {
 extern struct shm_node *shm_node __attribute__((visibility("hidden")));
 extern const struct vb_driver vb_shm_driver;
 
+/* Shows peers which core the caller runs on. */
+void shm_node_tell_core(void);
+
 static inline uint32_t shm_node_of(uint32_t qpn)
 {
 	return qpn >> SHM_INDEX_BITS;

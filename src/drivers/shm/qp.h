@@ -131,7 +131,8 @@ void shm_replies_abort(struct shm_qp *qp);
 /* datagram.c */
 void shm_datagrams_send(struct shm_qp *qp, uint32_t frames, bool may_look);
 void shm_datagrams_retry(struct shm_qp *qp);
-void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival);
+/* It may move the link on through like frames, short of `end`. */
+void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arrival, uint32_t end);
 void shm_multicast_arrives(struct shm_link *link, const struct shm_arrival *arrival);
 
 /* multicast.c */

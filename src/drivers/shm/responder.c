@@ -9,8 +9,6 @@
 
 #define PSN_MASK 0xffffffU
 
-#define READ_AHEAD 6
-
 static const struct shm_verdict accepted;
 
 static struct shm_verdict refusal(enum shm_refusal why, unsigned int detail)
@@ -294,10 +292,7 @@ VB_INLINE enum vb_fault take_like(struct shm_qp *qp, enum shm_kind kind, uint32_
 		if (next->kind != kind || next->flags != SHM_STREAMING || next->to_qpn != ours ||
 		    next->from_qpn != theirs || frame.length > SHM_INLINE_SIZE)
 			break;
-		link->consumed++;
-		if (link->behind)
-			__builtin_prefetch(
-				&link->in->frames[(link->consumed + READ_AHEAD) % SHM_SLOTS]);
+		shm_link_follow_stream(link);
 		fault = take_bytes(
 			qp, &frame,
 			(struct piece){ (const char *)next->bytes, 0, frame.length, true });

@@ -20,6 +20,7 @@
 #define PATIENCE (20 * VB_MICROSECOND)
 /* Several time slices, in case the program has no core. */
 #define LONGEST_HOLD (20 * VB_MILLISECOND)
+#define HOLD_TICK (50 * VB_MICROSECOND)
 #define STREAM_LAG (VB_MICROSECOND / 2)
 
 struct control {
@@ -30,9 +31,11 @@ struct control {
 
 void shm_link_ring(struct shm_link *link, uint32_t attention)
 {
-	if (link->rung_for != attention)
-		vb_bell_ring(link->peer_bell);
+	if (link->rung_for == attention)
+		return;
 	link->rung_for = attention;
+	shm_node_tell_core();
+	vb_bell_ring(link->peer_bell);
 }
 
 /* Notes that the frames published since the last call are this queue pair's to hear about. */
@@ -201,7 +204,8 @@ VB_INLINE bool locate_bytes(const struct shm_link *link, struct shm_arrival *arr
 	return true;
 }
 
-VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct shm_arrival *arrival)
+VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct shm_arrival *arrival,
+						 uint32_t end)
 {
 	int cancel_state;
 
@@ -211,7 +215,7 @@ VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct s
 	}
 	switch (arrival->frame.kind) {
 	case SHM_DATAGRAM:
-		shm_datagram_arrives(link, arrival);
+		shm_datagram_arrives(link, arrival, end);
 		break;
 	case SHM_MULTICAST:
 		shm_multicast_arrives(link, arrival);
@@ -241,7 +245,7 @@ VB_COLD static struct shm_verdict deliver_tapped(struct shm_link *link, struct s
 {
 	if (locate_bytes(link, arrival))
 		shm_tap_arrives(link, arrival);
-	struct shm_verdict verdict = deliver(link, arrival);
+	struct shm_verdict verdict = deliver(link, arrival, link->consumed + 1);
 
 	shm_tap_judged(link, verdict);
 	return verdict;
@@ -254,25 +258,31 @@ static void publish_receipt(struct shm_link *link)
 	link->has_news = true;
 }
 
+VB_OUT_OF_LINE static bool may_hold(struct shm_link *link)
+{
+	uint64_t now = vb_now();
+
+	link->held_since = link->held_since ?: now;
+	return now - link->held_since <= LONGEST_HOLD;
+}
+
 /*
  * An unreliable message that finds no receive is dropped. A card is slower than the program that
  * reposts them, but a ring is not. So while that program has completions to take, we hold back.
  */
-VB_OUT_OF_LINE static bool comes_too_soon(struct shm_link *link, const struct shm_frame *frame)
+VB_INLINE bool comes_too_soon(struct shm_link *link, const struct shm_frame *frame)
 {
 	const struct shm_qp *qp = shm_qp_find(frame->to_qpn);
 
-	if (!qp || frame->kind == SHM_WRITE || !vb_receives_are_unpolled(&qp->core)) {
-		link->held_since = 0;
-		return false;
-	}
-	uint64_t now = vb_now();
+	if (qp && frame->kind != SHM_WRITE && vb_receives_are_unpolled(&qp->core))
+		return may_hold(link);
+	link->held_since = 0;
+	return false;
+}
 
-	link->held_since = link->held_since ?: now;
-	if (now - link->held_since > LONGEST_HOLD)
-		return false;
-	link->lag_until = now + STREAM_LAG;
-	return true;
+/* Firing is all that it takes: the engine makes a pass whenever it wakes. */
+static void look_again(struct vb_timer *timer)
+{
 }
 
 VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm_frame *frame)
@@ -299,7 +309,7 @@ VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm
 		if (vb_unlikely(link->tap))
 			verdict = deliver_tapped(link, &arrival);
 		else if (!shm_small_request_arrives(link, &arrival.frame, end, &verdict))
-			verdict = deliver(link, &arrival);
+			verdict = deliver(link, &arrival, end);
 		if (vb_unlikely(verdict.refusal)) {
 			link->in->verdicts[link->consumed % SHM_SLOTS] = verdict;
 			link->refused++;
@@ -322,10 +332,11 @@ VB_OUT_OF_LINE static void receive_batch(struct shm_link *link, const struct shm
 bool shm_link_receive(struct shm_link *link)
 {
 	const struct shm_frame *frame = link->in && !link->broken ? shm_link_peek(link, 0) : NULL;
+	uint32_t before = link->consumed;
 
 	if (frame)
 		receive_batch(link, frame);
-	return frame;
+	return link->consumed != before;
 }
 
 /* A program may stop polling without notice. Its engine would take a tick or two to find out. */
@@ -362,7 +373,7 @@ static bool receipt_can_wait(struct shm_link *link, enum vb_pass pass, bool hear
 	return false;
 }
 
-bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
+VB_OUT_OF_LINE bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 {
 	if (link->lag_until) {
 		/* Counts as work, so that nobody goes to sleep on it. */
@@ -372,6 +383,9 @@ bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 	}
 	bool worked = shm_link_receive(link);
 
+	/* To spin instead would take the core from the very program that we wait for. */
+	if (pass == VB_PASS_THOROUGH && link->held_since && shm_link_peek(link, 0))
+		vb_timer_start(&link->hold, HOLD_TICK, look_again);
 	if (link->receipt_due && receipt_can_wait(link, pass, worked))
 		return false;
 	bool crowded = !vb_list_empty(&link->waiting) || !vb_list_empty(&link->backlog);
@@ -382,6 +396,8 @@ bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 		if (!vb_list_empty(&link->waiting) || !vb_list_empty(&link->backlog))
 			shm_link_serve_waiting(link);
 	}
+	if (worked && pass == VB_PASS_THOROUGH && link->peer)
+		vb_peer_runs_on(shm_link_peer_core(link));
 	if (worked)
 		link->idle_passes = 0;
 	else if (crowded || in_flight || link->expects_frames)
@@ -390,5 +406,23 @@ bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 		shm_link_notify(link);
 	else
 		shm_link_insist(link);
+	return worked;
+}
+
+/* Middleware polls several queues in turn, so most passes find nothing and must cost little. */
+VB_INLINE bool is_quiet(const struct shm_link *link)
+{
+	return !(link->lag_until | link->receipt_due | link->has_news | link->expects_frames) &&
+	       link->flights_begun == link->flights_ended && vb_list_empty(&link->waiting) &&
+	       vb_list_empty(&link->backlog) && !(link->in && shm_link_peek(link, 0));
+}
+
+bool shm_links_progress(struct vb_source *source, enum vb_pass pass)
+{
+	bool worked = false;
+
+	vb_list_each(link, &shm_node->links, struct shm_link, node)
+		if (!is_quiet(link))
+			worked |= shm_link_progress(link, pass);
 	return worked;
 }
