@@ -50,7 +50,7 @@ VB_API int vb_cm_check_id(const struct vb_cm_id *id);
 VB_API int vb_cm_channel_create(struct vb_cm_channel **created);
 /* Closes the ids that it still has. */
 VB_API int vb_cm_channel_destroy(struct vb_cm_channel *channel);
-/* Blocks; see vb_event_queue_wait. The caller frees the event. */
+/* Blocks; see vb_event_queue_wait. The caller gives the event to vb_reserve_free. */
 VB_API int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken);
 /* Queues an event that an observer has held back. */
 void vb_cm_event_deliver(struct vb_cm_event *event);

@@ -8,10 +8,13 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/process.h"
+#include "core/reserve.h"
 #include "os/thread.h"
 
 #define READER_NAP (100 * VB_MICROSECOND)
 #define READER_NAPS 500
+
+_Static_assert(sizeof(struct vb_cm_event) + UINT8_MAX <= VB_RESERVE_LARGEST, "any event fits");
 
 static struct vb_list channels = VB_LIST_INIT(channels);
 static struct vb_cm_channel *lingering;
@@ -117,7 +120,7 @@ struct vb_cm_event *vb_cm_event_make(struct vb_cm_id *id, enum rdma_cm_event_typ
 				     const struct rdma_conn_param *param)
 {
 	uint8_t size = param ? param->private_data_len : 0;
-	struct vb_cm_event *event = calloc(1, sizeof(*event) + size);
+	struct vb_cm_event *event = vb_reserve_allocate(sizeof(*event) + size);
 
 	if (!event) {
 		vb_log_error("out of memory: connection manager event %d is lost", type);
@@ -193,7 +196,7 @@ void vb_cm_event_drop(struct vb_cm_event *event)
 		vb_cm_id_close(vb_cm_id_of(event->rdma.id));
 		vb_cm_id_free(vb_cm_id_of(event->rdma.id));
 	}
-	free(event);
+	vb_reserve_free(event);
 }
 
 /*

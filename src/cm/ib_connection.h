@@ -13,6 +13,7 @@
 #define VB_IB_24_BITS 0xffffffU
 
 enum vb_ib_reason {
+	VB_IB_NO_RESOURCES = 3,
 	VB_IB_TIMED_OUT = 4,
 	VB_IB_INVALID_ID = 6,
 	VB_IB_NO_LISTENER = 8,

@@ -85,14 +85,14 @@ static struct rdma_conn_param meet(struct vb_ib_connection *connection,
 	};
 }
 
-static void admit(struct vb_cm_id *listener, const struct vb_ib_path *path,
+static bool admit(struct vb_cm_id *listener, const struct vb_ib_path *path,
 		  const struct vb_ib_message *request)
 {
 	struct vb_ib_connection *connection = vb_ib_create(path);
 	bool datagram = request->kind == VB_IB_SIDR_REQ;
 
 	if (!connection)
-		return;
+		return false;
 	struct rdma_conn_param param =
 		meet(connection, request, datagram ? VB_IB_SIDR_REQ_DATA : VB_IB_REQ_DATA);
 
@@ -101,11 +101,10 @@ static void admit(struct vb_cm_id *listener, const struct vb_ib_path *path,
 	connection->transaction = request->transaction;
 	connection->retry_count = param.retry_count;
 	vb_address_set_port(&connection->path.local, vb_address_port(&request->destination));
-	/* A request that finds the backlog full is dropped, and the peer repeats it. */
 	if (vb_cm_requested(listener, path->device, &request->destination, &request->source, &param,
 			    connection, &connection->id)) {
 		vb_ib_destroy(connection);
-		return;
+		return false;
 	}
 	if (!datagram) {
 		connection->path.mtu = request->mtu;
@@ -115,6 +114,7 @@ static void admit(struct vb_cm_id *listener, const struct vb_ib_path *path,
 	}
 	vb_ib_file(connection);
 	vb_cm_show_path(connection->id, &connection->path);
+	return true;
 }
 
 static struct vb_cm_id *find_listener(const struct vb_ib_path *path,
@@ -149,8 +149,9 @@ static void on_request(const struct vb_ib_path *path, const struct vb_ib_message
 	else if (connected &&
 		 (request->mtu < IBV_MTU_256 || request->mtu > path->device->port.max_mtu))
 		turn_away(path, request, VB_IB_INVALID_MTU);
-	else
-		admit(listener, path, request);
+	/* With no room for it, a request is dropped only if the peer will repeat it. */
+	else if (!admit(listener, path, request) && !path->device->driver->cm->lossy)
+		turn_away(path, request, VB_IB_NO_RESOURCES);
 }
 
 static void on_reply(struct vb_ib_connection *connection, const struct vb_ib_message *reply)

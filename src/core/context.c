@@ -9,6 +9,7 @@
 #include "core/lock.h"
 #include "core/log.h"
 #include "core/receive.h"
+#include "core/reserve.h"
 #include "core/roster.h"
 #include "core/send.h"
 #include "os/guard.h"
@@ -82,7 +83,7 @@ int vb_context_open(struct vb_device *device, struct vb_context **opened)
 static void drop_event(struct vb_context *context, struct async_event *queued)
 {
 	vb_event_queue_remove(&context->async, &queued->node);
-	free(queued);
+	vb_reserve_free(queued);
 }
 
 static void drop_events_of(struct vb_context *context, const struct vb_object *object)
@@ -169,7 +170,7 @@ int vb_object_remove(struct vb_context *context, struct vb_object *object)
 void vb_async_raise(struct vb_context *context, struct vb_object *object,
 		    struct ibv_async_event event)
 {
-	struct async_event *queued = malloc(sizeof(*queued));
+	struct async_event *queued = vb_reserve_allocate(sizeof(*queued));
 
 	if (!queued) {
 		vb_log_error("out of memory: asynchronous event %d is lost", event.event_type);

@@ -1,7 +1,6 @@
 /* Event channels and events. */
-#include <stdlib.h>
-
 #include "abi/rdmacm/id.h"
+#include "core/reserve.h"
 
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
@@ -48,7 +47,7 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 	struct vb_cm_event *own = vb_container_of(event, struct vb_cm_event, rdma);
 	struct vb_cm_id *owner = own->owner;
 
-	free(own);
+	vb_reserve_free(own);
 	VB_ACKNOWLEDGE(VB_CM_EVENT, owner, events_acknowledged, 1);
 	return 0;
 }
