@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/fd.h"
+#include "os/segment.h"
 
 /* With no new way to write, a reader gains nothing that ptrace protection would have denied. */
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL)
@@ -21,12 +21,7 @@ extern IF_PRESENT(lsan_add_roots, "__lsan_register_root_region");
 
 int vb_exhibit_open(struct vb_exhibit *exhibit, const char *label, size_t size)
 {
-	struct rlimit limit;
-
-	/* Beyond it, ftruncate would raise a signal. */
-	if (getrlimit(RLIMIT_FSIZE, &limit) || size > limit.rlim_cur)
-		return -EFBIG;
-	int fd = vb_fd_own(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	int fd = vb_fd_own(vb_memory_file(label, size, true));
 
 	if (fd < 0)
 		return fd;

@@ -3,15 +3,28 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/fd.h"
 #include "os/random.h"
 
+int vb_memory_file(const char *label, size_t size, bool close_on_exec)
+{
+	struct rlimit limit;
+
+	/* Growing beyond it would raise a signal that ends the program. */
+	if (getrlimit(RLIMIT_FSIZE, &limit) || size > limit.rlim_cur) {
+		errno = EFBIG;
+		return -1;
+	}
+	return memfd_create(label, MFD_ALLOW_SEALING | (close_on_exec ? MFD_CLOEXEC : 0));
+}
+
 int vb_segment_create(const char *label, size_t size)
 {
-	int fd = vb_fd_own(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	int fd = vb_fd_own(vb_memory_file(label, size, true));
 
 	if (fd >= 0 && (ftruncate(fd, (off_t)size) ||
 			fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))) {
@@ -35,8 +48,7 @@ static void *map(void *where, size_t size, int protection, int flags, int fd)
 
 int vb_segment_of_text(const char *text, size_t size, bool close_on_exec)
 {
-	int fd =
-		memfd_create("verbena-text", MFD_ALLOW_SEALING | (close_on_exec ? MFD_CLOEXEC : 0));
+	int fd = vb_memory_file("verbena-text", size, close_on_exec);
 
 	if (fd < 0 || (pwrite(fd, text, size, 0) == (ssize_t)size &&
 		       !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)))

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* An empty file that can be sealed, and may grow to `size`. Returns -1 with errno. */
+int vb_memory_file(const char *label, size_t size, bool close_on_exec);
 /* Returns a descriptor for zeroed memory whose size nobody can change, or a negative errno. */
 int vb_segment_create(const char *label, size_t size);
 /* A copy that cannot be changed. Returns -1 with errno, or a descriptor that fork keeps. */
