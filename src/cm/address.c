@@ -115,19 +115,27 @@ static int open_probe(const union vb_address *address)
 	return vb_fd_own(socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
-bool vb_address_is_local(const union vb_address *address)
+int vb_address_check_local(const union vb_address *address)
 {
 	union vb_address host = *address;
 
 	if (vb_address_is_loopback(address) || vb_address_is_group(address))
-		return vb_address_is_loopback(address);
+		return vb_address_is_loopback(address) ? 0 : -EADDRNOTAVAIL;
 	vb_address_set_port(&host, 0);
 
 	int probe = open_probe(address);
-	bool local = probe >= 0 && !bind(probe, &host.any, vb_address_size(&host));
+
+	if (probe < 0)
+		return probe == -EAFNOSUPPORT ? -EADDRNOTAVAIL : probe;
+	int error = bind(probe, &host.any, vb_address_size(&host)) ? -EADDRNOTAVAIL : 0;
 
 	vb_fd_close(probe);
-	return local;
+	return error;
+}
+
+bool vb_address_is_local(const union vb_address *address)
+{
+	return !vb_address_check_local(address);
 }
 
 int vb_address_route(const union vb_address *remote, union vb_address *local)

@@ -47,5 +47,7 @@ union vb_address vb_address_from_gid(const union ibv_gid *gid, uint16_t port);
 struct vb_address_text vb_gid_text(const union ibv_gid *gid);
 
 bool vb_address_is_local(const union vb_address *address);
+/* Gives -EADDRNOTAVAIL if it is not, and any other error if we could not find out. */
+int vb_address_check_local(const union vb_address *address);
 /* The address from which this host would send to `remote`, with port zero. Sends nothing. */
 int vb_address_route(const union vb_address *remote, union vb_address *local);

@@ -32,8 +32,10 @@ static struct vb_device *first_to_reach(const struct vb_cm_id *id, const union v
 
 static int check_local(const union vb_address *local)
 {
-	if (vb_address_is_wildcard(local) || vb_address_is_local(local))
-		return 0;
+	int error = vb_address_is_wildcard(local) ? 0 : vb_address_check_local(local);
+
+	if (error != -EADDRNOTAVAIL)
+		return error;
 	return vb_refuse(EADDRNOTAVAIL, "%s is not an address of this host",
 			 vb_address_text(local).text);
 }

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "core/lock.h"
+#include "core/log.h"
 #include "core/timer.h"
 #include "core/watch.h"
 #include "os/bell.h"
@@ -363,8 +364,11 @@ int vb_engine_hold(void)
 	engine.watches = vb_watches_open();
 	int error = MIN(engine.bell, engine.watches);
 
-	if (error >= 0)
+	if (error >= 0) {
 		error = vb_thread_start(&engine.thread, "verbena", run, (void *)engine.life);
+		if (error)
+			vb_log_error("cannot start a thread: out of memory, or of processes");
+	}
 	engine.running = !error;
 	if (error)
 		vb_engine_release();

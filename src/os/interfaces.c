@@ -1,5 +1,6 @@
 #include "os/interfaces.h"
 
+#include <errno.h>
 #include <ifaddrs.h>
 #include <limits.h>
 #include <stdio.h>
@@ -10,8 +11,8 @@
 
 #define ROUTE_FIELDS 8
 
-/* Leaves the name alone if there is no default route for IPv4. */
-static void find_default_route(char interface[IF_NAMESIZE])
+/* Leaves the name alone if there is no default route for IPv4, or no /proc to tell of it. */
+static int find_default_route(char interface[IF_NAMESIZE])
 {
 	enum {
 		INTERFACE,
@@ -22,7 +23,9 @@ static void find_default_route(char interface[IF_NAMESIZE])
 	unsigned long best = ULONG_MAX;
 	char line[256];
 
-	while (routes && fgets(line, sizeof(line), routes)) {
+	if (!routes)
+		return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -errno : 0;
+	while (fgets(line, sizeof(line), routes)) {
 		char *fields[ROUTE_FIELDS], *rest = line;
 
 		for (int i = 0; i < ROUTE_FIELDS; i++)
@@ -33,8 +36,8 @@ static void find_default_route(char interface[IF_NAMESIZE])
 		best = strtoul(fields[METRIC], NULL, 10);
 		(void)snprintf(interface, IF_NAMESIZE, "%s", fields[INTERFACE]);
 	}
-	if (routes)
-		(void)fclose(routes);
+	(void)fclose(routes);
+	return 0;
 }
 
 static bool read_ip(const struct sockaddr *address, struct in6_addr *ip)
@@ -63,27 +66,30 @@ static bool describe(struct vb_host_address *address, const struct ifaddrs *from
 	if (ioctl(any_socket, SIOCGIFMTU, &request))
 		return false;
 	address->mtu = (unsigned int)request.ifr_mtu;
-	address->index = if_nametoindex(address->interface);
+	if (ioctl(any_socket, SIOCGIFINDEX, &request))
+		return false;
+	address->index = (unsigned int)request.ifr_ifindex;
 	address->loopback = from->ifa_flags & IFF_LOOPBACK;
 	return true;
 }
 
-size_t vb_host_addresses(struct vb_host_address **addresses)
+int vb_host_addresses(struct vb_host_address **addresses)
 {
 	char default_interface[IF_NAMESIZE] = "";
 	struct ifaddrs *all;
-	size_t most = 1, count = 0;
+	size_t most = 1;
+	int count = 0, error = find_default_route(default_interface);
 
 	*addresses = NULL;
-	if (getifaddrs(&all))
-		return 0;
+	if (error || getifaddrs(&all))
+		return error ? error : -errno;
 	for (const struct ifaddrs *one = all; one; one = one->ifa_next)
 		most++;
 	struct vb_host_address *list = calloc(most, sizeof(*list));
-	int any_socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int any_socket = list ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
 
-	find_default_route(default_interface);
-	for (const struct ifaddrs *one = all; one && list; one = one->ifa_next) {
+	error = any_socket < 0 ? -errno : 0;
+	for (const struct ifaddrs *one = all; one && any_socket >= 0; one = one->ifa_next) {
 		if (!describe(&list[count], one, any_socket))
 			continue;
 		list[count].default_route = !strcmp(list[count].interface, default_interface);
@@ -93,5 +99,5 @@ size_t vb_host_addresses(struct vb_host_address **addresses)
 		close(any_socket);
 	freeifaddrs(all);
 	*addresses = list;
-	return count;
+	return error ? error : count;
 }

@@ -13,5 +13,5 @@ struct vb_host_address {
 	bool loopback, default_route;
 };
 
-/* Lists those of the interfaces that are up, for the caller to free. Returns how many. */
-size_t vb_host_addresses(struct vb_host_address **addresses);
+/* Those of the interfaces that are up, for the caller to free. Returns a count or an error. */
+int vb_host_addresses(struct vb_host_address **addresses);

@@ -1,5 +1,6 @@
 #include "os/thread.h"
 
+#include <errno.h>
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -37,7 +38,8 @@ int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 	vb_signals_release(&before, false);
 	if (!error)
 		pthread_setname_np(*thread, name);
-	return -error;
+	/* To the callers of verbs, EAGAIN would mean that nothing is wrong. */
+	return error == EAGAIN ? -ENOMEM : -error;
 }
 
 int vb_thread_core(void)

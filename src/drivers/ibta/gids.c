@@ -74,13 +74,18 @@ static void fill(struct vb_host_address table[IBTA_GIDS], const struct vb_host_a
 	}
 }
 
-static bool load(struct vb_device *device)
+/* Gives -ENODEV if the interface has no address. */
+static int load(struct vb_device *device)
 {
 	const char *interface = device->config->interface;
 	struct vb_host_address *all, *main = NULL;
-	size_t count = vb_host_addresses(&all);
+	int count = vb_host_addresses(&all);
 
-	for (size_t i = 0; i < count; i++)
+	if (count < 0) {
+		free(all);
+		return count;
+	}
+	for (int i = 0; i < count; i++)
 		if (merit(&all[i], interface) > (main ? merit(main, interface) : 0))
 			main = &all[i];
 	memset(table_of(device), 0, sizeof(tables[0]));
@@ -88,12 +93,12 @@ static bool load(struct vb_device *device)
 		union ibv_gid gid = ibta_gid_of(main);
 		size_t overhead = MIN(vb_roce_overhead(&gid), main->mtu);
 
-		fill(table_of(device), main, all, count);
+		fill(table_of(device), main, all, (size_t)count);
 		device->port.active_mtu =
 			MAX(ibta_mtu_within((uint32_t)(main->mtu - overhead)), IBV_MTU_256);
 	}
 	free(all);
-	return main;
+	return main ? 0 : -ENODEV;
 }
 
 const struct vb_host_address *ibta_gid_at(const struct vb_device *device, uint32_t index)
@@ -166,14 +171,18 @@ int ibta_query_gid(const struct vb_device *device, uint32_t index, struct ibv_gi
 int ibta_open_with_gids(struct vb_device *device)
 {
 	const char *interface = device->config->interface;
+	int error = load(device);
 
-	if (load(device))
+	if (!error)
 		return vb_isal_load(device->ibv.name) ?: ibta_open(device);
-	if (interface[0])
+	if (error != -ENODEV)
+		vb_log_error("%s: cannot list this host's addresses: %s", device->ibv.name,
+			     strerror(-error));
+	else if (interface[0])
 		vb_log_error("%s: there is no interface '%s' that is up and has an address",
 			     device->ibv.name, interface);
 	else
 		vb_log_error("%s: no interface is up with an IPv4 address, not even lo",
 			     device->ibv.name);
-	return -ENODEV;
+	return error;
 }

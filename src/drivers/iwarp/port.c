@@ -45,7 +45,7 @@ static bool reaches(const struct vb_device *device, const union vb_address *loca
 
 	if (!interface[0])
 		return true;
-	for (size_t i = 0, count = vb_host_addresses(&addresses); i < count; i++)
+	for (int i = 0, count = vb_host_addresses(&addresses); i < count; i++)
 		found |= !strcmp(addresses[i].interface, interface) &&
 			 !memcmp(&addresses[i].ip, wanted.raw, sizeof(wanted.raw));
 	free(addresses);
