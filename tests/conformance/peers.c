@@ -74,6 +74,23 @@ static void killed_in_mid_stream(void **state)
 		expect(end->send_cq, id, IBV_WC_WR_FLUSH_ERR);
 }
 
+static void held_work_outlasts_a_killed_peer(void **state)
+{
+	require(MANUAL_CONNECT);
+
+	struct end *end = peer_start(MORTAL(), stay_passive);
+
+	write_and_read_back(end);
+	move_to(end, IBV_QPS_SQD);
+	post(end, .op = IBV_WR_RDMA_WRITE, .length = 8);
+	peer_kill(end->peer);
+	for (int i = 0; i < 10; i++)
+		expect_none(end->send_cq);
+	assert_int_equal(qp_state(end), IBV_QPS_SQD);
+	move_to(end, IBV_QPS_RTS);
+	expect_peer_lost(end, 0);
+}
+
 static void exec_when_told(struct end *end)
 {
 	meet(end->peer);
@@ -173,7 +190,7 @@ static void destroying_does_not_wait_for_a_stopped_peer(void **state)
 }
 
 RUN_TESTS(TABLE(killed_with_work_outstanding, pendings), TEST(killed_while_idle),
-	  TEST(killed_in_mid_stream), TEST(peer_that_execs_is_dead),
-	  TEST(child_does_not_keep_a_killed_peer_alive), TEST(work_to_a_stopped_peer_waits),
-	  TEST(stopped_peer_holds_up_nothing_else),
+	  TEST(killed_in_mid_stream), TEST(held_work_outlasts_a_killed_peer),
+	  TEST(peer_that_execs_is_dead), TEST(child_does_not_keep_a_killed_peer_alive),
+	  TEST(work_to_a_stopped_peer_waits), TEST(stopped_peer_holds_up_nothing_else),
 	  TEST(destroying_does_not_wait_for_a_stopped_peer))

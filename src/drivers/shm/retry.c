@@ -162,7 +162,8 @@ void shm_requests_unreachable(struct shm_qp *qp, int error)
 		lose_requests(qp);
 		return;
 	}
-	if (qp->core.sq.done == qp->core.sq.posted)
+	/* In SQD, what was posted since has not begun, and cannot fail until it does. */
+	if (qp->core.sq.done == qp->core.sent && !vb_send_is_due(&qp->core))
 		return;
 	go_back(qp, qp->core.sq.done);
 	qp->tx.link_error = error;
