@@ -322,10 +322,31 @@ static void a_qp_and_its_id_go_in_any_order(void **state)
 	}
 }
 
+/* As in librdmacm, they are then the program's to destroy. */
+static void cqs_stay_when_their_qp_went_without_the_id(void **state)
+{
+	struct rdma_cm_id *id = resolving(new_channel(), rdma_get_src_port(new_listener()));
+
+	expect_cm(id, ADDR_RESOLVED);
+	with_qp(id);
+
+	struct ibv_cq *cqs[] = { id->send_cq, id->recv_cq };
+
+	assert_ok(ibv_destroy_qp(id->qp));
+	id->qp = NULL;
+	rdma_destroy_ep(id);
+	for (size_t i = 0; i < COUNT(cqs); i++) {
+		struct ibv_comp_channel *channel = cqs[i]->channel;
+
+		assert_ok(ibv_destroy_cq(cqs[i]));
+		assert_ok(ibv_destroy_comp_channel(channel));
+	}
+}
+
 RUN_TESTS(TEST(destroy_waits_for_the_acknowledgement), TEST(unread_events_go_with_their_id),
 	  TEST(unclaimed_requests_go_with_their_listener),
 	  TEST(a_destroyed_id_rejects_or_disconnects), TEST(migration_takes_unread_requests_along),
 	  TEST(migration_waits_for_the_acknowledgement), TEST(endpoints_are_synchronous),
 	  TEST(an_id_gives_its_srq_to_its_qp), TEST(a_signal_interrupts_the_wait),
 	  TEST(the_wait_can_be_cancelled), TEST(a_channel_can_go_while_a_thread_waits),
-	  TEST(a_qp_and_its_id_go_in_any_order))
+	  TEST(a_qp_and_its_id_go_in_any_order), TEST(cqs_stay_when_their_qp_went_without_the_id))
