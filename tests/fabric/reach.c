@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "harness/harness.h"
+#include "harness/cm.h"
 
 #define NOBODY 65534
 #define IMPATIENT SETUP(.timeout = 12)
@@ -83,12 +83,29 @@ static void intrude(struct peer *parent)
 	expect_no_contact(parent);
 }
 
+static void call_as_an_intruder(struct peer *parent)
+{
+	in_port_t port;
+
+	assert_ok(setuid(NOBODY));
+	hear(parent, &port, sizeof(port));
+	expect_no_listener(call(NULL, port, USUAL));
+}
+
 static void meet_an_intruder(struct peer *parent)
 {
 	struct peer *intruder = start(NULL, self, "--role", "intrude");
 
 	expect_no_contact(intruder);
 	peer_join(intruder);
+
+	struct rdma_cm_id *listener = new_listener();
+	in_port_t port = rdma_get_src_port(listener);
+
+	intruder = start(NULL, self, "--role", "call-as-an-intruder");
+	tell(intruder, &port, sizeof(port));
+	peer_join(intruder);
+	expect_no_cm(listener);
 }
 
 static void be_refused(struct peer *parent)
@@ -130,6 +147,7 @@ static const struct role {
 	{ "stranger", expect_no_contact },
 	{ "serve", serve },
 	{ "intrude", intrude },
+	{ "call-as-an-intruder", call_as_an_intruder },
 	{ "meet-an-intruder", meet_an_intruder },
 	{ "be-refused", be_refused },
 	{ "outlive-a-neighbour", outlive_a_neighbour },
@@ -139,7 +157,7 @@ static const struct role {
 static int play(const char *name)
 {
 	/* These roles are all for the ib device, and some must not open it yet. */
-	profile.features = MANUAL_CONNECT | LIDS;
+	profile.features = MANUAL_CONNECT | LIDS | IB_CM;
 	for (size_t i = 0; i < COUNT(roles); i++) {
 		if (strcmp(roles[i].name, name) == 0) {
 			roles[i].play(&(struct peer){ .socket = STDIN_FILENO });
