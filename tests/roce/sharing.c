@@ -83,6 +83,25 @@ static void one_that_moved_while_stopped_carries_on(void **state)
 	write_and_read_back(second);
 }
 
+/* All that the others see of such a process is its socket. */
+static void stop_on_the_way_in(struct peer *parent, const void *arg)
+{
+	union address shared = address_of("127.0.0.1", htons(VB_ROCE_PORT));
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	assert_ok(setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)));
+	assert_ok(bind(fd, &shared.any, sizeof(shared.v4)));
+	meet(parent);
+	meet(parent);
+}
+
+static void one_that_is_stopped_on_its_way_in_takes_no_packets(void **state)
+{
+	meet(peer_fork(stop_on_the_way_in, NULL));
+	write_and_read_back(pair_open(DEFAULTS).a);
+	write_and_read_back(join());
+}
+
 static void talk_to_itself(struct peer *parent, const void *arg)
 {
 	struct ids ids = ids_connected();
@@ -228,6 +247,7 @@ RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die
 	  TEST(the_stopped_die_around_one_that_runs),
 	  TEST(one_dies_far_from_the_only_one_that_runs),
 	  TEST(one_that_moved_while_stopped_carries_on),
+	  TEST(one_that_is_stopped_on_its_way_in_takes_no_packets),
 	  TEST(one_that_cannot_read_the_roster_leaves_the_filter_alone),
 	  TEST(packets_that_gro_has_joined_are_parted), TEST(a_newcomer_needs_nobody_awake),
 	  TEST(each_request_finds_its_listener))

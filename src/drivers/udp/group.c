@@ -236,19 +236,15 @@ void udp_groups_review(enum udp_news news)
 
 int udp_group_enter(struct udp_channel *channel)
 {
-	int error = udp_roster_read(channel);
-	uint32_t index = channel->roster.members;
+	/* Another may be stopped on its way in, with a socket but neither a name nor a filter. */
+	int error = udp_group_refresh(channel);
 
-	if (error < 0)
+	if (error)
 		return error;
-	/* A process that is alone sends no probe. If two think so at once, one sees the other. */
-	if (index) {
-		uint32_t found = find_index(channel);
+	uint32_t index = find_index(channel);
 
-		channel->doubts_index = found == UDP_NO_INDEX;
-		index = channel->doubts_index ? index : found;
-	}
-	error = publish(channel, index);
+	channel->doubts_index = index == UDP_NO_INDEX;
+	error = publish(channel, channel->doubts_index ? channel->roster.members : index);
 	if (!error && channel->roster.members > 1)
 		udp_groups_review(UDP_MEMBERS_CHANGED);
 	return error;
