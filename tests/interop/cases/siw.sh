@@ -67,3 +67,12 @@ for side in kernel verbena; do
 	done
 done
 check verbena-serves.crc.revision-1.rping agreeing crc revision-1 ping_pong
+
+# siw's client, as Linux builds it, waits for a server that RFC 5044 forbids to send first.
+server_first() {
+	"$@"
+	expect server 'the server sends first'
+}
+
+check verbena-serves.first.ucmatose server_first by_default many_connections
+check verbena-serves.first.ib_write_lat server_first by_default transfer ib_write_lat -R -n 50
