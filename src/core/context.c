@@ -17,7 +17,7 @@
 #define COMPLETION_VECTORS 4
 
 struct async_event {
-	struct vb_list node;
+	struct vb_list node, owned;
 	struct vb_object *object;
 	struct ibv_async_event event;
 };
@@ -83,14 +83,8 @@ int vb_context_open(struct vb_device *device, struct vb_context **opened)
 static void drop_event(struct vb_context *context, struct async_event *queued)
 {
 	vb_event_queue_remove(&context->async, &queued->node);
+	vb_list_remove(&queued->owned);
 	vb_reserve_free(queued);
-}
-
-static void drop_events_of(struct vb_context *context, const struct vb_object *object)
-{
-	vb_list_each(queued, &context->async.events, struct async_event, node)
-		if (queued->object == object)
-			drop_event(context, queued);
 }
 
 void vb_context_close(struct vb_context *context)
@@ -103,7 +97,8 @@ void vb_context_close(struct vb_context *context)
 	for (int kind = 0; kind < VB_OBJECT_KINDS; kind++)
 		vb_list_each(object, &context->objects[kind], struct vb_object, node)
 			object->discard(object);
-	drop_events_of(context, NULL);
+	vb_list_each(queued, &context->async.events, struct async_event, node)
+		drop_event(context, queued);
 	vb_event_queue_close(&context->async);
 	vb_list_remove(&context->node);
 	vb_roster_hide(context);
@@ -143,6 +138,7 @@ uint32_t vb_object_add(struct vb_context *context, struct vb_object *object,
 {
 	vb_assert_locked();
 	*object = (struct vb_object){ .kind = kind, .discard = discard };
+	vb_list_init(&object->unread);
 	vb_list_append(&context->objects[kind], &object->node);
 	context->object_count[kind]++;
 	return ++context->last_handle;
@@ -161,7 +157,8 @@ int vb_object_remove(struct vb_context *context, struct vb_object *object)
 		return vb_refuse(EBUSY, "cannot destroy an object with %u users", object->users);
 	if (object->handle)
 		vb_hook(dying, object->kind, object->handle);
-	drop_events_of(context, object);
+	vb_list_each(queued, &object->unread, struct async_event, owned)
+		drop_event(context, queued);
 	vb_list_remove(&object->node);
 	context->object_count[object->kind]--;
 	return 0;
@@ -177,6 +174,8 @@ void vb_async_raise(struct vb_context *context, struct vb_object *object,
 		return;
 	}
 	*queued = (struct async_event){ .object = object, .event = event };
+	if (object)
+		vb_list_append(&object->unread, &queued->owned);
 	vb_hook(async_raised, context, &event);
 	vb_event_queue_push(&context->async, &queued->node);
 }

@@ -69,6 +69,7 @@ struct vb_object {
 	void *handle;		   /* once observers know of it */
 	unsigned int users;	   /* objects that must be destroyed first */
 	unsigned int async_events; /* taken by the program, which must acknowledge as many */
+	struct vb_list unread;	   /* those that it has yet to take */
 	/* Destroys and frees an object that is still there when its context closes. */
 	void (*discard)(struct vb_object *object);
 };
