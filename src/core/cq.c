@@ -72,6 +72,8 @@ void vb_cq_notify(struct vb_cq *cq)
 int vb_cq_resize(struct vb_cq *cq, int size)
 {
 	int most = vb_context_of(cq->ibv.context)->device->attr.max_cqe;
+
+	vb_cq_close_holes(cq);
 	uint32_t waiting = cq->head - cq->tail;
 
 	if (size < 1 || size > most || (uint32_t)size < waiting)
@@ -187,39 +189,11 @@ int vb_cq_destroy(struct vb_cq *cq)
 		count_channel_user(cq->ibv.channel, -1);
 	}
 	vb_timer_stop(&cq->overrun_timer);
+	vb_cq_close_holes(cq);
 	vb_storage_put(&cq->storage);
 	if (cq->parent)
 		cq->parent->object.users--;
 	return 0;
-}
-
-/* No entry has the number UINT32_MAX, or a NULL counter. */
-static void purge(struct vb_cq *cq, uint32_t qp_num, const uint32_t *freed)
-{
-	uint32_t kept = cq->tail;
-
-	for (uint32_t at = cq->tail; at != cq->head; at++) {
-		const struct vb_cqe *entry = &cq->entries[at & cq->mask];
-
-		if (entry->wc.qp_num == qp_num || entry->freed == freed) {
-			*entry->freed += entry->frees;
-			continue;
-		}
-		if (cq->times)
-			cq->times[kept & cq->mask] = cq->times[at & cq->mask];
-		cq->entries[kept++ & cq->mask] = *entry;
-	}
-	cq->head = kept;
-}
-
-void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
-{
-	purge(cq, qp_num, NULL);
-}
-
-void vb_cq_purge_queue(struct vb_cq *cq, const uint32_t *freed)
-{
-	purge(cq, UINT32_MAX, freed);
 }
 
 static void fail_users(struct vb_timer *timer)
@@ -262,6 +236,8 @@ static bool overflow(struct vb_cq *cq)
 
 void vb_cq_deliver(struct vb_cq *cq, const struct vb_cqe *entry, bool solicited)
 {
+	if (cq->head - cq->tail == cq->mask)
+		vb_cq_close_holes(cq);
 	*vb_cq_next(cq) = *entry;
 	if ((cq->head - cq->tail != cq->mask && !cq->overrun) || overflow(cq))
 		vb_cq_advance(cq, solicited);

@@ -15,8 +15,15 @@ struct vb_channel {
 struct vb_cqe {
 	struct ibv_wc wc;
 	/* As on a card, a work queue gets its slots back only when this entry is polled. */
-	uint32_t *freed;
+	uint32_t *freed; /* NULL in a hole */
 	uint32_t frees;
+	uint32_t earlier; /* in its chain */
+};
+
+/* Only from a purge until the entries before `end` are gone. The oldest is never a hole. */
+struct vb_cq_chains {
+	uint32_t *newest;
+	uint32_t end, holes;
 };
 
 enum vb_arming {
@@ -37,6 +44,7 @@ struct vb_cq {
 	enum vb_arming arming;
 	bool overrun, ignores_overrun, timed;
 	bool irregular; /* overrun, or the process is observed */
+	struct vb_cq_chains chains;
 
 	/* For the extended interface: whose batch it is, and the completion that it has reached. */
 	struct vb_turn turn;
@@ -76,6 +84,8 @@ VB_API int vb_cq_destroy(struct vb_cq *cq);
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num);
 /* Removes those of the work queue that has this counter. */
 void vb_cq_purge_queue(struct vb_cq *cq, const uint32_t *freed);
+void vb_cq_close_holes(struct vb_cq *cq);
+VB_COLD void vb_cq_skip_holes(struct vb_cq *cq);
 
 /* Fills in the extended interface's calls; a forked child's refuse. */
 void vb_cq_extend(struct vb_cq *cq);
@@ -120,5 +130,7 @@ VB_INLINE const struct vb_cqe *vb_cq_pop(struct vb_cq *cq)
 	const struct vb_cqe *entry = &cq->entries[cq->tail++ & cq->mask];
 
 	*entry->freed += entry->frees;
+	if (vb_unlikely(cq->chains.newest))
+		vb_cq_skip_holes(cq);
 	return entry;
 }

@@ -200,8 +200,9 @@ static json_t *describe_cq(const struct vb_volumes *volumes, const void *object)
 		return NULL;
 	return json_pack("{sI so sI si ss sb}", "number", NUMBER(cq->ibv.handle), "device",
 			 device_of(volumes, cq->ibv.context), "unpolled",
-			 distance(cq->head, cq->tail, cq->mask), "depth", cq->ibv.cqe, "armed",
-			 NAMED(armings, cq->arming), "overrun", is_set(&cq->overrun));
+			 distance(cq->head - cq->chains.holes, cq->tail, cq->mask), "depth",
+			 cq->ibv.cqe, "armed", NAMED(armings, cq->arming), "overrun",
+			 is_set(&cq->overrun));
 }
 
 static json_t *describe_srq(const struct vb_volumes *volumes, const void *object)
