@@ -18,6 +18,15 @@ void vb_pages_populate(void *start, size_t size, bool to_write)
 		      to_write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
 
+void vb_pages_discard(void *start, size_t size)
+{
+	size_t page = (size_t)getpagesize(), lead = -(uintptr_t)start % page;
+
+	if (size > lead)
+		call_on_pages(SYS_madvise, (char *)start + lead, (size - lead) / page * page,
+			      MADV_DONTNEED);
+}
+
 bool vb_pages_persist(void *start, size_t size)
 {
 	return !call_on_pages(SYS_msync, start, size, MS_SYNC);

@@ -63,9 +63,8 @@ static void close_socket(struct iw_conn *conn)
 	vb_timer_stop(&conn->timer);
 	vb_timer_stop(&conn->tx.shutter);
 	vb_list_remove(&conn->among_strangers);
-	free(conn->rx.input.bytes);
-	free(conn->tx.output.bytes);
-	conn->rx.input.bytes = conn->tx.output.bytes = NULL;
+	iw_buffer_return(&conn->rx.input);
+	iw_buffer_return(&conn->tx.output);
 }
 
 void iw_conn_close(struct iw_conn *conn)
@@ -185,14 +184,9 @@ int iw_conn_stream(struct iw_conn *conn, bool crc)
 	/* A card may need each FPDU to fit a TCP segment. On this host there is none. */
 	conn->tx.longest_ulpdu =
 		far ? vb_mpa_longest_ulpdu(vb_tcp_segment_size(socket)) : VB_ULPDU_MAX;
-	/* Only the pages that traffic reaches cost memory. */
-	conn->rx.input.bytes = malloc(IW_INPUT_SIZE);
-	conn->tx.output.bytes = malloc(IW_OUTPUT_SIZE);
 	int error = vb_traffic_open(&conn->traffic, socket, POLLIN, serve);
 
 	conn->phase = error ? IW_CLOSED : IW_STREAMING;
-	if (!error && (!conn->rx.input.bytes || !conn->tx.output.bytes))
-		error = -ENOMEM;
 	if (error) {
 		close_socket(conn);
 		detach(conn);
@@ -272,6 +266,7 @@ void iw_conns_finish(void)
 	}
 	vb_list_each(conn, &conns, struct iw_conn, node)
 		iw_conn_close(conn);
+	iw_buffers_free();
 }
 
 void iw_conns_forget(void)
@@ -279,4 +274,5 @@ void iw_conns_forget(void)
 	vb_list_each(conn, &conns, struct iw_conn, node)
 		vb_process_abandon(conn);
 	vb_list_init(&conns);
+	iw_buffers_forget();
 }

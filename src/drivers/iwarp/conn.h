@@ -11,9 +11,8 @@
 
 /* About this much goes to or comes from the kernel in one call. */
 #define IW_BATCH (256U << 10)
-#define IW_INPUT_SIZE (IW_BATCH + 2 * VB_FPDU_MAX)
 /* A batch may run over by one FPDU, and a Terminate may follow that. */
-#define IW_OUTPUT_SIZE (IW_BATCH + 2 * VB_FPDU_MAX)
+#define IW_BUFFER_SIZE (IW_BATCH + 2 * VB_FPDU_MAX)
 
 enum iw_phase {
 	IW_IDLE, /* there is no socket yet */
@@ -31,7 +30,7 @@ enum iw_phase {
 
 /* Bytes from `start` to `end` wait to be parsed, or to be written. */
 struct iw_buffer {
-	uint8_t *bytes;
+	uint8_t *bytes; /* NULL while none do */
 	uint32_t start, end;
 };
 
@@ -115,12 +114,21 @@ struct iw_conn {
 struct iw_qp {
 	struct vb_qp core;
 	struct iw_conn *conn;
+	RB_ENTRY(iw_qp) by_number;
 };
 
 static inline struct iw_qp *iw_qp_of(struct vb_qp *qp)
 {
 	return vb_container_of(qp, struct iw_qp, core);
 }
+
+/* buffer.c */
+
+/* Gives it bytes unless it has some. Returns false if memory has run out. */
+bool iw_buffer_borrow(struct iw_buffer *buffer);
+void iw_buffer_return(struct iw_buffer *buffer);
+void iw_buffers_free(void);
+void iw_buffers_forget(void);
 
 /* conn.c */
 

@@ -15,7 +15,14 @@
 
 static unsigned int open_devices;
 static uint32_t last_qp_number = FIRST_QP_NUMBER - 1;
-static bool qp_numbers_wrapped;
+
+static int compare(const struct iw_qp *a, const struct iw_qp *b)
+{
+	return (int)a->core.ibv.qp_num - (int)b->core.ibv.qp_num;
+}
+
+static RB_HEAD(qp_tree, iw_qp) qps;
+RB_GENERATE_INTERNAL(qp_tree, iw_qp, by_number, compare, __attribute__((unused)) static)
 
 static void describe(struct vb_device *device)
 {
@@ -66,40 +73,35 @@ static void exit_process(struct vb_device *device)
 static void forget(void)
 {
 	open_devices = 0;
+	RB_INIT(&qps);
 	iw_conns_forget();
 	iw_ports_forget();
 }
 
 struct vb_qp *iw_find_qp(struct vb_device *device, uint32_t number)
 {
-	/* The newest first, since a QP is usually connected as soon as it is made. */
-	vb_list_each(context, &device->contexts, struct vb_context, node) {
-		const struct vb_list *qps = &context->objects[VB_QP];
+	struct iw_qp *qp = RB_ROOT(&qps);
 
-		for (const struct vb_list *node = qps->prev; node != qps; node = node->prev) {
-			struct vb_qp *qp = vb_container_of(node, struct vb_qp, object.node);
-
-			if (qp->ibv.qp_num == number)
-				return qp;
-		}
-	}
-	return NULL;
+	while (qp && qp->core.ibv.qp_num != number)
+		qp = qp->core.ibv.qp_num < number ? RB_RIGHT(qp, by_number)
+						  : RB_LEFT(qp, by_number);
+	return qp && qp->core.device == device ? &qp->core : NULL;
 }
 
 static int create_qp(struct vb_qp *qp)
 {
 	do {
-		qp_numbers_wrapped |= last_qp_number == LAST_QP_NUMBER;
 		last_qp_number =
 			last_qp_number == LAST_QP_NUMBER ? FIRST_QP_NUMBER : last_qp_number + 1;
-	} while (qp_numbers_wrapped && iw_find_qp(qp->device, last_qp_number));
-	qp->ibv.qp_num = last_qp_number;
+		qp->ibv.qp_num = last_qp_number;
+	} while (RB_INSERT(qp_tree, &qps, iw_qp_of(qp)));
 	return 0;
 }
 
 /* Its connection ended when it moved to RESET. */
 static void destroy_qp(struct vb_qp *qp)
 {
+	RB_REMOVE(qp_tree, &qps, iw_qp_of(qp));
 }
 
 /* The kernel's TCP cannot be made to stall, so the connection ends as if it had timed out. */

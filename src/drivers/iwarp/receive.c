@@ -4,6 +4,8 @@
  */
 #include "core/receive.h"
 
+#include <errno.h>
+
 #include "core/responder.h"
 #include "core/send.h"
 #include "drivers/iwarp/conn.h"
@@ -232,11 +234,11 @@ static void keep_rest(struct iw_buffer *input)
 	input->end = rest;
 }
 
-ssize_t iw_receive(struct iw_conn *conn)
+static ssize_t receive_batch(struct iw_conn *conn)
 {
 	struct iw_buffer *input = &conn->rx.input;
 	ssize_t size = vb_tcp_receive(conn->traffic.fd, input->bytes + input->end,
-				      IW_INPUT_SIZE - input->end);
+				      IW_BUFFER_SIZE - input->end);
 
 	/* What came may be an answer, or the end. Either must find what went before it complete. */
 	if (size != -EAGAIN)
@@ -257,5 +259,15 @@ ssize_t iw_receive(struct iw_conn *conn)
 		take_fpdu(conn, fpdu);
 	}
 	keep_rest(input);
+	return size;
+}
+
+ssize_t iw_receive(struct iw_conn *conn)
+{
+	struct iw_buffer *input = &conn->rx.input;
+	ssize_t size = iw_buffer_borrow(input) ? receive_batch(conn) : -ENOMEM;
+
+	if (input->start == input->end)
+		iw_buffer_return(input);
 	return size;
 }

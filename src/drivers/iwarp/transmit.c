@@ -282,6 +282,8 @@ static void frame_empty_message(struct iw_conn *conn)
 
 void iw_frame_terminate(struct iw_conn *conn, const struct vb_terminate *terminate)
 {
+	if (!iw_buffer_borrow(&conn->tx.output))
+		return;
 	uint8_t *payload = begin_whole(conn, VB_RDMAP_TERMINATE);
 
 	end_fpdu(conn, payload + vb_terminate_put(payload, terminate));
@@ -368,6 +370,15 @@ static void fill_holes(struct iw_conn *conn, const struct batch *batch)
 	}
 }
 
+/* The receiver ends the connection, once it has taken what came before. */
+VB_COLD static void break_off(struct iw_conn *conn, int error)
+{
+	vb_tcp_stop_receiving(conn->traffic.fd);
+	conn->error = error;
+	conn->tx.cut = conn->tx.stopped = true;
+	conn->tx.output.end = conn->tx.output.start;
+}
+
 /* Returns false if there was nothing to send. */
 static bool send_batch(struct iw_conn *conn)
 {
@@ -390,11 +401,7 @@ static bool send_batch(struct iw_conn *conn)
 	ssize_t size = write_batch(conn, &batch);
 
 	if (size < 0 && size != -EAGAIN && size != -EFAULT) {
-		/* The receiver ends the connection, once it has taken what came before. */
-		vb_tcp_stop_receiving(conn->traffic.fd);
-		conn->error = (int)size;
-		tx->cut = tx->stopped = true;
-		tx->output.end = tx->output.start;
+		break_off(conn, (int)size);
 		return false;
 	}
 	tx->spoken = true;
@@ -414,10 +421,14 @@ bool iw_transmit(struct iw_conn *conn)
 	/* A fault in the middle of a batch comes back here, to send its Terminate. */
 	if (tx->running || tx->shut)
 		return false;
+	if (!iw_buffer_borrow(&tx->output) && !tx->stopped)
+		break_off(conn, -ENOMEM);
 	tx->running = true;
 	while (!tx->blocked && batches < BATCHES_PER_CALL && send_batch(conn))
 		batches++;
 	tx->running = false;
+	if (tx->output.start == tx->output.end)
+		iw_buffer_return(&tx->output);
 
 	if (batches == BATCHES_PER_CALL) {
 		vb_traffic_defer(&conn->traffic);
