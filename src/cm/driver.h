@@ -90,6 +90,13 @@ struct vb_cm_binding {
 	struct vb_cm_id *id;
 	const struct vb_cm_driver *driver;
 	bool ephemeral; /* the program asked for any port */
+	/* What `bind` does about other processes. `listen` always holds the port. */
+	enum {
+		VB_CM_HOLD_PORT,
+		VB_CM_CHECK_PORT, /* only makes sure that it is free */
+		VB_CM_LEAVE_PORT, /* the id only connects, and its block is enough */
+	} duty;
+	struct vb_cm_block *block;
 };
 
 /*
@@ -145,6 +152,10 @@ struct vb_cm_driver {
 	int (*bind)(struct vb_cm_binding *binding);
 	int (*listen)(struct vb_cm_binding *binding);
 	void (*unbind)(struct vb_cm_binding *binding);
+	/* Optional: keeps other processes' ephemeral ports out of a block, or gives -EADDRINUSE. */
+	int (*hold_block)(const struct vb_cm_driver *driver, uint32_t number, void *hold);
+	void (*release_block)(void *hold);
+	size_t block_hold_size;
 
 	/* Optional: finds the QP that a program manages itself, which then becomes `id->qp`. */
 	struct vb_qp *(*find_qp)(struct vb_device *device, uint32_t number);

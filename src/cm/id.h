@@ -60,6 +60,13 @@ void vb_cm_port_release(struct vb_cm_id *id);
 bool vb_cm_is_bound_with(const struct vb_cm_id *id, const struct vb_cm_driver *driver);
 void vb_cm_ports_forget(void);
 
+/* port_block.c */
+
+/* For an ephemeral port. It may lessen the binding's duty. */
+int vb_cm_block_join(struct vb_cm_binding *binding);
+void vb_cm_block_leave(struct vb_cm_binding *binding);
+void vb_cm_blocks_forget(void);
+
 void vb_cm_leave_all(struct vb_cm_id *id);
 
 /* Notes that a listener has accepted this id. */

@@ -45,6 +45,7 @@ static struct {
 void vb_cm_ports_forget(void)
 {
 	RB_INIT(&ports);
+	vb_cm_blocks_forget();
 	last_ephemeral = 0;
 	last_listener = (typeof(last_listener)){ 0 };
 }
@@ -138,6 +139,7 @@ static void unbind_all_but(struct vb_cm_id *id, const struct vb_cm_driver *kept)
 			continue;
 		if (binding->driver->unbind)
 			binding->driver->unbind(binding);
+		vb_cm_block_leave(binding);
 		vb_list_remove(&binding->node);
 		free(binding);
 	}
@@ -150,13 +152,18 @@ static int bind_with(struct vb_cm_id *id, const struct vb_cm_driver *driver, boo
 	if (!binding)
 		return -ENOMEM;
 	*binding = (struct vb_cm_binding){ .id = id, .driver = driver, .ephemeral = ephemeral };
-	int error = driver->bind ? driver->bind(binding) : 0;
+	binding->duty = id->shares_port ? VB_CM_CHECK_PORT : VB_CM_HOLD_PORT;
+	int error = ephemeral && driver->hold_block ? vb_cm_block_join(binding) : 0;
 
-	if (error)
+	if (!error && driver->bind)
+		error = driver->bind(binding);
+	if (error) {
+		vb_cm_block_leave(binding);
 		free(binding);
-	else
-		vb_list_append(&id->bindings, &binding->node);
-	return error;
+		return error;
+	}
+	vb_list_append(&id->bindings, &binding->node);
+	return 0;
 }
 
 static int take(struct vb_cm_id *id, bool ephemeral)

@@ -43,6 +43,9 @@
 	.bind = ibta_bind,			\
 	.listen = ibta_listen,			\
 	.unbind = ibta_unbind,			\
+	.hold_block = ibta_block_hold,		\
+	.release_block = ibta_block_release,	\
+	.block_hold_size = sizeof(int),		\
 	.find_qp = ibta_cm_find_qp,		\
 	.make_id = ibta_cm_make_id,		\
 	.send = ibta_cm_send

@@ -122,12 +122,25 @@ static struct ibta_name wildcard_sign(const struct vb_cm_binding *cm)
 	return ibta_name(driver_of(cm)->scope(), "port/any/%u", service_of(cm->id));
 }
 
-/* Ids that share a port keep out of the way of others, but hold it only if they listen. */
+int ibta_block_hold(const struct vb_cm_driver *cm, uint32_t number, void *hold)
+{
+	const struct ibta_driver *driver = vb_container_of(cm, const struct ibta_driver, cm);
+	int *socket = hold;
+
+	*socket = vb_local_listen(NULL, ibta_name(driver->scope(), "ports/%u", number).text);
+	return MIN(*socket, 0);
+}
+
+void ibta_block_release(void *hold)
+{
+	vb_fd_close(*(int *)hold);
+}
+
 int ibta_bind(struct vb_cm_binding *cm)
 {
 	struct ibta_binding *binding = binding_of(cm);
 	struct ibta_hold holds[IBTA_GIDS];
-	size_t count = find_addresses(cm, holds);
+	size_t count = cm->duty == VB_CM_LEAVE_PORT ? 0 : find_addresses(cm, holds);
 	int error = 0;
 
 	binding->holds = reallocarray(NULL, count + 1, sizeof(*holds));
@@ -138,13 +151,14 @@ int ibta_bind(struct vb_cm_binding *cm)
 
 		*hold = holds[binding->count];
 		error = claim(cm, hold);
-		if (cm->id->shares_port && !cm->ephemeral) {
+		if (cm->duty == VB_CM_CHECK_PORT) {
 			vb_fd_close(hold->claim);
 			hold->claim = -1;
 		}
 	}
 	struct ibta_name sign = wildcard_sign(cm);
-	bool wildcard = !error && vb_address_is_wildcard(vb_cm_local(cm->id));
+	bool wildcard = !error && (!cm->ephemeral || cm->duty == VB_CM_HOLD_PORT) &&
+			vb_address_is_wildcard(vb_cm_local(cm->id));
 
 	binding->sign = wildcard ? vb_local_listen(NULL, sign.text) : -1;
 	if (error)

@@ -28,5 +28,7 @@ bool ibta_reaches(const struct vb_device *device, const union vb_address *local,
 /* A loopback address that no interface has stands for 127.0.0.1, unless `is_in_use` says so. */
 int ibta_find_path(struct vb_ib_path *path, bool (*is_in_use)(union vb_address address));
 int ibta_bind(struct vb_cm_binding *binding);
+int ibta_block_hold(const struct vb_cm_driver *cm, uint32_t number, void *hold);
+void ibta_block_release(void *hold);
 int ibta_listen(struct vb_cm_binding *binding);
 void ibta_unbind(struct vb_cm_binding *binding);

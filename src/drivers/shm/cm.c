@@ -76,12 +76,6 @@ void shm_cm_link_lost(struct shm_link *link)
 	vb_ib_route_lost(&shm_cm_driver, link->peer_node);
 }
 
-void shm_cm_forget(void)
-{
-	shm_ports_forget();
-	shm_owners_forget();
-}
-
 const struct vb_cm_driver shm_cm_driver = {
 	.protocol = &vb_ib_protocol,
 	.has_datagrams = true,
@@ -90,6 +84,9 @@ const struct vb_cm_driver shm_cm_driver = {
 	.bind = shm_port_bind,
 	.listen = shm_port_listen,
 	.unbind = shm_port_unbind,
+	.hold_block = shm_block_hold,
+	.release_block = shm_block_release,
+	.block_hold_size = sizeof(struct vb_claim),
 	.find_path = find_path,
 	.send = send_message,
 };

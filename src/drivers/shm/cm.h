@@ -13,7 +13,6 @@ extern const struct vb_cm_driver shm_cm_driver;
 void shm_cm_receive(struct shm_link *link, const struct shm_arrival *arrival);
 /* The link is about to be freed, and sends nothing more. */
 void shm_cm_link_lost(struct shm_link *link);
-void shm_cm_forget(void);
 
 struct shm_port_name {
 	char text[VB_CLAIM_NAME_MAX];
@@ -31,14 +30,14 @@ struct shm_binding {
 	struct shm_port_claim own;
 	/* For an IPv6 wildcard, the IPv4 one. For any other address, a mark that wildcards see. */
 	struct shm_port_claim other;
-	struct shm_block *block;
 };
 
 struct shm_port_name shm_port_name(enum rdma_port_space space, const union vb_address *address);
 int shm_port_bind(struct vb_cm_binding *core);
 int shm_port_listen(struct vb_cm_binding *core);
 void shm_port_unbind(struct vb_cm_binding *core);
-void shm_ports_forget(void);
+int shm_block_hold(const struct vb_cm_driver *driver, uint32_t number, void *hold);
+void shm_block_release(void *hold);
 
 /* Returns the node that a request must go to. After -EINPROGRESS, vb_ib_resume follows. */
 int shm_owner_find(const struct vb_ib_message *request);

@@ -1,9 +1,6 @@
 /*
  * A port is a claim on the fabric, named by port space, number and address. Its taker claims first
  * and then looks for claims that overlap, so of two that race, at most one wins.
- *
- * A claim costs a descriptor. The ports that connections start from need only differ from each
- * other, so those come in blocks, with one claim a block.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -14,38 +11,11 @@
 #include "os/local_socket.h"
 
 #define MARKS 8
-#define BLOCK_PORTS 32U
-#define FEW_BLOCKS 128
-#define FEW_CLAIMS 64
-
-struct shm_block {
-	RB_ENTRY(shm_block) node;
-	uint32_t number; /* counts through all port spaces */
-	unsigned int users;
-	struct vb_claim claim;
-};
 
 struct caller {
 	struct vb_list node;
 	struct vb_watch watch;
 };
-
-static int compare(const struct shm_block *a, const struct shm_block *b)
-{
-	return (a->number > b->number) - (a->number < b->number);
-}
-
-static struct {
-	RB_HEAD(block_tree, shm_block) blocks;
-	unsigned int block_count, block_users, claim_count;
-} ports;
-
-RB_GENERATE_INTERNAL(block_tree, shm_block, node, compare, __attribute__((unused)) static)
-
-void shm_ports_forget(void)
-{
-	ports = (typeof(ports)){ 0 };
-}
 
 static struct shm_binding *binding_of(struct vb_cm_binding *core)
 {
@@ -109,7 +79,6 @@ static int hold(struct shm_port_claim *port, struct shm_port_name name)
 	if (!error && !port->held) {
 		vb_list_init(&port->callers);
 		port->held = true;
-		ports.claim_count++;
 	}
 	return error;
 }
@@ -122,7 +91,6 @@ static void let_go(struct shm_port_claim *port)
 	vb_list_each(caller, &port->callers, struct caller, node)
 		hang_up(caller);
 	port->held = false;
-	ports.claim_count--;
 }
 
 /* By calling: vb_fabric_is_claimed takes the name for a moment, and could fail another's bind. */
@@ -192,77 +160,30 @@ static int claim(struct shm_binding *binding)
 	return error;
 }
 
-static int open_block(uint32_t number, struct shm_block **opened)
+int shm_block_hold(const struct vb_cm_driver *driver, uint32_t number, void *hold)
 {
 	struct shm_port_name name;
 
-	/* A few long connections in each of many blocks would use up the descriptors. */
-	if (ports.block_count >= FEW_BLOCKS &&
-	    ports.block_users < ports.block_count * BLOCK_PORTS / 2)
-		return -EADDRINUSE;
-	struct shm_block *block = calloc(1, sizeof(*block));
-
 	(void)snprintf(name.text, sizeof(name.text), "ports-%x", number);
-	int error = block ? vb_fabric_claim(&block->claim, name.text, NULL) : -ENOMEM;
-
-	if (error) {
-		free(block);
-		return error;
-	}
-	block->number = number;
-	RB_INSERT(block_tree, &ports.blocks, block);
-	ports.block_count++;
-	*opened = block;
-	return 0;
+	return vb_fabric_claim(hold, name.text, NULL);
 }
 
-static int join_block(struct shm_binding *binding)
+void shm_block_release(void *hold)
 {
-	const struct vb_cm_id *id = binding->core.id;
-	struct shm_block key = {
-		.number = (id->rdma.ps << 16 | vb_address_port(vb_cm_local(id))) / BLOCK_PORTS,
-	};
-	struct shm_block *block = RB_FIND(block_tree, &ports.blocks, &key);
-	int error = block ? 0 : open_block(key.number, &block);
-
-	if (error)
-		return error;
-	block->users++;
-	ports.block_users++;
-	binding->block = block;
-	return 0;
+	vb_fabric_release(hold);
 }
 
 void shm_port_unbind(struct vb_cm_binding *core)
 {
-	struct shm_block *block = binding_of(core)->block;
-
 	unclaim(binding_of(core));
-	if (!block)
-		return;
-	ports.block_users--;
-	if (--block->users)
-		return;
-	RB_REMOVE(block_tree, &ports.blocks, block);
-	ports.block_count--;
-	vb_fabric_release(&block->claim);
-	free(block);
 }
 
 int shm_port_bind(struct vb_cm_binding *core)
 {
-	struct shm_binding *binding = binding_of(core);
-	bool will_connect = vb_cm_remote(core->id)->any.sa_family != AF_UNSPEC;
-	int error = core->ephemeral ? join_block(binding) : 0;
+	int error = core->duty == VB_CM_LEAVE_PORT ? 0 : claim(binding_of(core));
 
-	if (error || (core->ephemeral && will_connect))
-		return error;
-	error = claim(binding);
-	if (error)
-		shm_port_unbind(core);
-	/* These have only made sure that the port is free. They claim it if they listen. */
-	else if (core->id->reuse_address || (core->ephemeral && ports.claim_count > FEW_CLAIMS))
-		unclaim(binding);
+	if (core->duty == VB_CM_CHECK_PORT)
+		unclaim(binding_of(core));
 	return error;
 }
 

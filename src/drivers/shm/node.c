@@ -203,7 +203,7 @@ static void forget(void)
 {
 	vb_process_abandon(shm_node);
 	shm_node = NULL;
-	shm_cm_forget();
+	shm_owners_forget();
 	vb_fabric_forget();
 }
 
