@@ -23,7 +23,7 @@ function(add_soak_test name)
 	endforeach()
 endfunction()
 
-add_library(soak STATIC soak.c conversation.c workers.c)
+add_library(soak STATIC soak.c conversation.c scale.c workers.c)
 target_link_libraries(soak PUBLIC harness)
 
 # Blocks in a thread's cache would count as heap in use.
@@ -41,3 +41,9 @@ if(NOT SANITIZE)
 	add_soak_test(full_disk PROGRAM cycles QUICK 1 LONG 30 random
 		THROUGH ${CMAKE_CURRENT_SOURCE_DIR}/full-disk)
 endif()
+
+add_soak_test(scale_qps QUICK 1100 LONG 10000 random)
+add_soak_test(scale_regions QUICK 10000 LONG 100000 random)
+add_soak_test(scale_mesh QUICK 6 LONG 64 random)
+add_soak_test(scale_message QUICK 16 LONG 2048 random)
+add_soak_test(scale_purge QUICK 100000 LONG 10000000 random DEVICES ib)
