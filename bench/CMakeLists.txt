@@ -9,3 +9,6 @@ target_link_libraries(bench-verbs PRIVATE bench-pair)
 
 add_executable(bench-board board/bare.c board/main.c board/verbs.c)
 target_link_libraries(bench-board PRIVATE bench-pair)
+
+add_executable(bench-scale scale/crowd.c scale/scale.c)
+target_link_libraries(bench-scale PRIVATE bench-pair)
