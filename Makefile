@@ -5,6 +5,7 @@
 # make lossy            run the conformance tests on roce while packets are lost and reordered
 # make soak [ONLY=re]   run the long tests of faults and scale, one at a time
 # make fuzz [SECONDS=600] [ONLY=re]   run each fuzzer for that much CPU time; soak does too
+# make link             run the conformance tests on the example link driver, and on the plainest
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make bench-siw, make bench-rxe   as root, measure beside that Linux driver in a virtual machine
@@ -46,7 +47,7 @@ compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS) \
 	--repeat until-pass:$(TRIES)
 
-.PHONY: all demo tests test lossy soak fuzz chaos peers bench bench-siw bench-rxe interop lint install package clean
+.PHONY: all demo tests test lossy link soak fuzz chaos peers bench bench-siw bench-rxe interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -80,6 +81,9 @@ fuzz:
 	$(call configure,-DBUILD_TESTING=ON -DCMAKE_C_COMPILER=clang)
 	$(compile) --target fuzz
 	@tests/fuzz/run $(BUILD) "$(SECONDS)"
+
+link: tests
+	@$(ctest) -R '^link\.'
 
 chaos: tests
 	@for seed in $(SEEDS); do \

@@ -8,3 +8,6 @@ endforeach()
 add_executable(example_early_free early_free.c)
 target_link_libraries(example_early_free PRIVATE rdmacm ibverbs pthread)
 set_target_properties(example_early_free PROPERTIES OUTPUT_NAME early_free)
+
+add_library(example_fifo_link MODULE fifo_link.c)
+set_target_properties(example_fifo_link PROPERTIES PREFIX "" OUTPUT_NAME fifo_link)

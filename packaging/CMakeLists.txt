@@ -16,6 +16,7 @@ install(DIRECTORY ${prefix}/lib ${prefix}/include ${prefix}/share DESTINATION .
 	PATTERN verbena-check EXCLUDE PATTERN verbena-look EXCLUDE)
 install(PROGRAMS $<TARGET_FILE:verbena-check> $<TARGET_FILE:verbena-look> DESTINATION lib/verbena)
 install(DIRECTORY ../docs DESTINATION share/doc/verbena)
+install(FILES ../examples/fifo_link.c DESTINATION share/doc/verbena/examples)
 install(FILES ../README.md ../LICENSE DESTINATION share/doc/verbena)
 
 set(CPACK_GENERATOR DEB TGZ)

@@ -27,7 +27,10 @@ _verbena() {
 	done
 
 	if ((at > COMP_CWORD)); then
-		[[ $3 != --device ]] || mapfile -t COMPREPLY < <(compgen -W 'ib roce iwarp' -- "$word")
+		# Bash makes a word of the colon. With no reply, it completes the name of a file.
+		[[ $3 != --device || $word == : ]] ||
+			mapfile -t COMPREPLY < <(compgen -W 'ib roce iwarp link:' -- "$word")
+		[[ ${COMPREPLY[*]} != link: ]] || compopt -o nospace 2>/dev/null
 	elif ((at == COMP_CWORD)) && [[ $word == -* && $3 != -- ]]; then
 		mapfile -t COMPREPLY < <(compgen -W \
 			"$(sed -n 's/^  \(--[a-z-]*\) .*/\1/p' <<<"$help" | sort -u)" -- "$word")

@@ -72,7 +72,7 @@ set_target_properties(vb_shim PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 add_preload_name(vb_shim)
 
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c config/*.c os/shared_file.c trace/formats.c
-	chaos/rule.c chaos/verbs.c)
+	chaos/rule.c chaos/verbs.c drivers/link/load.c)
 add_executable(verbena ${sources})
 set_target_properties(verbena PROPERTIES INSTALL_RPATH "")
 if(SANITIZE)

@@ -37,6 +37,10 @@ void vb_append(char **list, const char *separator, const char *item);
 char **vb_take_options(char **arguments);
 _Noreturn void vb_exit_with_help(void);
 
+/* link.c */
+
+void vb_try_link_drivers(void);
+
 /* recording.c */
 
 void vb_start_recordings(void);

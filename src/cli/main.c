@@ -16,6 +16,7 @@ static void run(char **arguments)
 
 	if (!*command)
 		vb_die(VB_EXIT_USAGE, "run needs a command, as in: verbena run ibv_devices");
+	vb_try_link_drivers();
 	vb_warn_if_out_of_reach(command[0]);
 	vb_supervise(command);
 	vb_start_recordings();
@@ -48,6 +49,7 @@ static void print_environment(char **arguments)
 
 	if (*rest)
 		vb_die(VB_EXIT_USAGE, "env takes only options, not '%.64s'", *rest);
+	vb_try_link_drivers();
 	vb_start_recordings();
 	vb_set_preload();
 	for (const char *const *variable = vb_preload_variables; *variable; variable++)

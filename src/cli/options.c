@@ -35,6 +35,7 @@ void vb_exit_with_help(void)
 	     "  verbena run ib_write_bw &\n"
 	     "  verbena run ib_write_bw localhost\n"
 	     "  verbena run --device roce -- rping -c -a HOST\n"
+	     "  verbena run --device link:./my_driver.so -- ibv_rc_pingpong -g 0\n"
 	     "  verbena run --check --chaos 7 -- make test");
 	exit(EXIT_SUCCESS);
 }
@@ -86,6 +87,27 @@ static void check_rules(const struct vb_config *config)
 	exit(VB_EXIT_USAGE);
 }
 
+/* With every name, so that no "=" in a path is taken for one. */
+static void export_devices(const struct vb_config *config)
+{
+	char *list = NULL, why[VB_REASON_MAX];
+	struct vb_config again;
+	bool has_paths = false;
+
+	for (unsigned int i = 0; i < config->device_count; i++) {
+		char text[VB_DEVICE_TEXT_MAX];
+
+		has_paths |= config->devices[i].kind == VB_DEVICE_LINK;
+		vb_device_format(&config->devices[i], text);
+		vb_append(&list, ",", text);
+	}
+	if (has_paths)
+		vb_set_variable("VERBENA_DEVICE", list);
+	free(list);
+	if (!vb_config_load(&again, why, sizeof(why)))
+		vb_die(VB_EXIT_USAGE, "with absolute paths, %s", why);
+}
+
 static void check_variables(void)
 {
 	struct vb_config config;
@@ -94,7 +116,8 @@ static void check_variables(void)
 	if (!vb_config_load(&config, why, sizeof(why)))
 		vb_die(VB_EXIT_USAGE, "%s", why);
 	check_rules(&config);
-	/* A child may start in another folder, so it gets the absolute path. */
+	/* A child may start in another folder, so it gets absolute paths. */
+	export_devices(&config);
 	if (config.fabric[0] == '/')
 		vb_set_variable("VERBENA_FABRIC", config.fabric);
 }

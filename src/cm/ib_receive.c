@@ -227,7 +227,8 @@ static void dispatch(struct vb_ib_connection *connection, const struct vb_ib_mes
 	case VB_IB_REJ:
 		if (connection->state == VB_IB_REQ_SENT && message->status == VB_IB_NO_LISTENER)
 			vb_ib_found_no_listener(connection);
-		else
+		/* A request may reach several processes, and a late one finds no listener. */
+		else if (message->status != VB_IB_NO_LISTENER || message->sender_id)
 			vb_ib_end(connection, RDMA_CM_EVENT_REJECTED, message->status,
 				  message->data, VB_IB_REJ_DATA);
 		break;

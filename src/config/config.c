@@ -26,6 +26,7 @@ static const struct {
 	[VB_DEVICE_IB] = { .name = "ib", .device_prefix = "vb_ib" },
 	[VB_DEVICE_IWARP] = { .name = "iwarp", .device_prefix = "vb_iw", .takes_interface = true },
 	[VB_DEVICE_ROCE] = { .name = "roce", .device_prefix = "vb_roce", .takes_interface = true },
+	[VB_DEVICE_LINK] = { .name = "link", .device_prefix = "vb_link" },
 };
 
 #define KIND_COUNT (sizeof(kinds) / sizeof(kinds[0]))
@@ -88,6 +89,18 @@ static bool copy_name(char *name, size_t size, const char *text, char *why, size
 	return true;
 }
 
+/* Absolute, so that it still means the same after the program changes its folder. */
+static bool copy_path(char *path, size_t size, const char *text, char *why, size_t why_size)
+{
+	char base[VB_FABRIC_MAX] = "";
+
+	if (text[0] != '/' && !getcwd(base, sizeof(base)))
+		return refuse(why, why_size, "cannot find the current folder: %s", strerror(errno));
+	if ((size_t)snprintf(path, size, "%s%s%s", base, *base ? "/" : "", text) >= size)
+		return refuse(why, why_size, "the path is longer than %zu bytes", size - 1);
+	return true;
+}
+
 static bool parse_kind(enum vb_device_kind *kind, const char *text, char *why, size_t why_size)
 {
 	char choices[64];
@@ -114,11 +127,36 @@ static unsigned int count_of_kind(const struct vb_config *config, enum vb_device
 	return count;
 }
 
-/* KIND[:INTERFACE][=NAME] */
+/* A shell leaves the "~" in "link:~/driver.so" alone. */
+static bool copy_driver(struct vb_device_config *device, const char *text, char *why,
+			size_t why_size)
+{
+	const char *home = getenv("HOME");
+	char path[VB_FABRIC_MAX];
+
+	if (!text || !*text)
+		return refuse(why, why_size,
+			      "a link device needs its driver, as in link:./my_driver.so");
+	bool at_home = home && strncmp(text, "~/", 2) == 0;
+
+	(void)snprintf(path, sizeof(path), "%s%s", at_home ? home : "", text + at_home);
+	text = strncmp(path, "./", 2) == 0 && path[2] != '/' ? path + 2 : path;
+	return copy_path(device->driver, sizeof(device->driver), text, why, why_size);
+}
+
+/* A path may hold "=" too, but only in its last part could that start a name. */
+static char *split_name(char *text)
+{
+	char *sign = strrchr(text, '='), *colon = strchr(text, ':');
+
+	return !sign || (colon && colon < sign && strchr(sign, '/')) ? NULL : vb_split(sign, '=');
+}
+
+/* KIND[:INTERFACE][=NAME] or link:PATH[=NAME] */
 static bool add_device(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	struct vb_device_config device = { 0 };
-	const char *name = vb_split(text, '=');
+	const char *name = split_name(text);
 	const char *interface = vb_split(text, ':');
 
 	if (config->device_count == VB_MAX_DEVICES)
@@ -126,6 +164,11 @@ static bool add_device(struct vb_config *config, char *text, char *why, size_t w
 	if (!parse_kind(&device.kind, vb_trim(text), why, why_size))
 		return false;
 
+	if (device.kind == VB_DEVICE_LINK) {
+		if (!copy_driver(&device, interface, why, why_size))
+			return false;
+		interface = NULL;
+	}
 	if (interface && !kinds[device.kind].takes_interface)
 		return refuse(why, why_size,
 			      "an %s device uses no network interface; drop ':%.64s'",
@@ -147,12 +190,36 @@ static bool add_device(struct vb_config *config, char *text, char *why, size_t w
 	return true;
 }
 
+/* As vb_split, but "\," stands for a comma. */
+static char *split_device(char *text)
+{
+	char *from = text, *to = text;
+
+	for (; *from && *from != ','; *to++ = *from++)
+		from += from[0] == '\\' && from[1] == ',';
+	char *rest = *from ? vb_trim(from + 1) : NULL;
+
+	*to = '\0';
+	return rest;
+}
+
+void vb_device_format(const struct vb_device_config *device, char text[VB_DEVICE_TEXT_MAX])
+{
+	const char *detail = device->kind == VB_DEVICE_LINK ? device->driver : device->interface;
+	char *at = stpcpy(stpcpy(text, kinds[device->kind].name), *detail ? ":" : "");
+
+	for (; *detail; *at++ = *detail++)
+		if (*detail == ',')
+			*at++ = '\\';
+	stpcpy(stpcpy(at, "="), device->name);
+}
+
 static bool parse_devices(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	config->device_count = 0;
 	/* A comma at the very end is harmless. */
 	while (text && *text) {
-		char *rest = vb_split(text, ',');
+		char *rest = split_device(text);
 
 		if (!add_device(config, text, why, why_size))
 			return false;
@@ -194,34 +261,21 @@ static bool parse_ids(struct vb_config *config, char *text, char *why, size_t wh
 	return true;
 }
 
-/* Absolute, so that it still means the same after the program changes its folder. */
-static bool copy_path(char path[VB_FABRIC_MAX], const char *text, char *why, size_t why_size)
-{
-	char base[VB_FABRIC_MAX] = "";
-
-	if (text[0] != '/' && !getcwd(base, sizeof(base)))
-		return refuse(why, why_size, "cannot find the current folder: %s", strerror(errno));
-	if ((size_t)snprintf(path, VB_FABRIC_MAX, "%s%s%s", base, *base ? "/" : "", text) >=
-	    VB_FABRIC_MAX)
-		return refuse(why, why_size, "the path is longer than %d bytes", VB_FABRIC_MAX - 1);
-	return true;
-}
-
 static bool parse_fabric(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	if (!strchr(text, '/') && strcmp(text, ".") != 0 && strcmp(text, "..") != 0)
 		return copy_name(config->fabric, VB_FABRIC_NAME_MAX, text, why, why_size);
-	return copy_path(config->fabric, text, why, why_size);
+	return copy_path(config->fabric, sizeof(config->fabric), text, why, why_size);
 }
 
 static bool parse_capture(struct vb_config *config, char *text, char *why, size_t why_size)
 {
-	return copy_path(config->capture, text, why, why_size);
+	return copy_path(config->capture, sizeof(config->capture), text, why, why_size);
 }
 
 static bool parse_trace(struct vb_config *config, char *text, char *why, size_t why_size)
 {
-	return copy_path(config->trace, text, why, why_size);
+	return copy_path(config->trace, sizeof(config->trace), text, why, why_size);
 }
 
 static bool parse_mpa(struct vb_config *config, char *text, char *why, size_t why_size)
@@ -281,12 +335,12 @@ static bool parse_check(struct vb_config *config, char *text, char *why, size_t 
 static bool parse_report(struct vb_config *config, char *text, char *why, size_t why_size)
 {
 	config->check = true;
-	return copy_path(config->report, text, why, why_size);
+	return copy_path(config->report, sizeof(config->report), text, why, why_size);
 }
 
 static bool parse_suppress(struct vb_config *config, char *text, char *why, size_t why_size)
 {
-	return copy_path(config->suppressions, text, why, why_size);
+	return copy_path(config->suppressions, sizeof(config->suppressions), text, why, why_size);
 }
 
 static bool parse_quiet(struct vb_config *config, char *text, char *why, size_t why_size)
@@ -318,7 +372,7 @@ const struct vb_option vb_options[] = {
 		.flag = "--device",
 		.variable = "VERBENA_DEVICE",
 		.argument = "KIND[:INTERFACE][=NAME],...",
-		.help = "the devices that the program sees (default: ib, named vb_ib0)",
+		.help = "the devices that the program sees: ib (default), roce, iwarp or link:PATH",
 		.is_list = true,
 		.parse = parse_devices,
 	},

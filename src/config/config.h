@@ -8,6 +8,8 @@
 #define VB_MAX_DEVICES 16
 #define VB_DEVICE_NAME_MAX 64
 #define VB_INTERFACE_MAX 16
+#define VB_DRIVER_MAX 1024
+#define VB_DEVICE_TEXT_MAX (2 * VB_DRIVER_MAX + VB_DEVICE_NAME_MAX + 16)
 #define VB_FABRIC_NAME_MAX 32
 #define VB_FABRIC_MAX 4096
 #define VB_REASON_MAX 256 /* enough for any `why` below */
@@ -22,6 +24,7 @@ enum vb_device_kind {
 	VB_DEVICE_IB,
 	VB_DEVICE_IWARP,
 	VB_DEVICE_ROCE,
+	VB_DEVICE_LINK,
 };
 
 enum vb_verbosity {
@@ -40,6 +43,7 @@ struct vb_device_config {
 	enum vb_device_kind kind;
 	char name[VB_DEVICE_NAME_MAX];
 	char interface[VB_INTERFACE_MAX]; /* empty if none was named */
+	char driver[VB_DRIVER_MAX];	  /* a link's file, as an absolute path */
 };
 
 struct vb_config {
@@ -76,6 +80,9 @@ extern const struct vb_option vb_options[];
 /* Applies one value. On failure, `why` says what is wrong with it, without naming the option. */
 bool vb_option_apply(const struct vb_option *option, struct vb_config *config, const char *value,
 		     char *why, size_t why_size);
+
+/* Writes a device as --device takes it. */
+void vb_device_format(const struct vb_device_config *device, char text[VB_DEVICE_TEXT_MAX]);
 
 char *vb_trim(char *text);
 /* Ends `text` at the first `separator`. Returns what followed it, trimmed, or NULL. */

@@ -89,7 +89,6 @@ static void describe(struct vb_device *device, unsigned int position)
 	struct ibv_device *ibv = &device->ibv;
 
 	device->config = own;
-	device->driver = vb_drivers[own->kind];
 	for (unsigned int i = 0; i < position; i++)
 		device->index += config.devices[i].kind == own->kind;
 	vb_list_init(&device->contexts);
@@ -124,16 +123,21 @@ static int discover(void)
 	}
 	vb_log_set_verbosity(config.verbosity);
 
-	struct vb_device *devices = calloc(config.device_count, sizeof(*devices));
+	const unsigned int count = config.device_count;
+	struct vb_device *devices = calloc(count, sizeof(*devices));
 	int error = devices ? vb_process_watch() : -ENOMEM;
 
+	for (unsigned int i = 0; i < count && !error; i++) {
+		devices[i].driver = vb_driver_for(&config.devices[i]);
+		error = devices[i].driver ? 0 : -EINVAL;
+	}
 	if (!error)
 		error = vb_observers_start(&config);
 	if (error) {
 		free(devices);
 		return error;
 	}
-	for (unsigned int i = 0; i < config.device_count; i++)
+	for (unsigned int i = 0; i < count; i++)
 		describe(&devices[i], i);
 	all_devices = devices;
 	return 0;

@@ -83,4 +83,5 @@ struct vb_driver {
 /* What a queue pair of this type can post. */
 unsigned int vb_driver_opcodes(const struct vb_driver *driver, enum ibv_qp_type type);
 
-extern const struct vb_driver *const vb_drivers[]; /* by vb_device_kind */
+/* If there is none, it says why and returns NULL. */
+const struct vb_driver *vb_driver_for(const struct vb_device_config *config);

@@ -10,31 +10,43 @@
 static bool *owned;
 static size_t owned_size;
 
-int vb_fd_own(int fd)
+int vb_fd_borrow(int fd)
 {
-	if (fd < 0)
-		return -errno;
 	if ((size_t)fd >= owned_size) {
 		size_t size = 2 * (size_t)fd + 64;
 		bool *grown = realloc(owned, size);
 
-		if (!grown) {
-			close(fd);
+		if (!grown)
 			return -ENOMEM;
-		}
 		memset(grown + owned_size, 0, size - owned_size);
 		owned = grown;
 		owned_size = size;
 	}
 	owned[fd] = true;
-	return fd;
+	return 0;
+}
+
+void vb_fd_disown(int fd)
+{
+	if ((size_t)fd < owned_size)
+		owned[fd] = false;
+}
+
+int vb_fd_own(int fd)
+{
+	if (fd < 0)
+		return -errno;
+	if (!vb_fd_borrow(fd))
+		return fd;
+	close(fd);
+	return -ENOMEM;
 }
 
 void vb_fd_close(int fd)
 {
 	if (fd < 0)
 		return;
-	owned[fd] = false;
+	vb_fd_disown(fd);
 	close(fd);
 }
 

@@ -8,6 +8,9 @@
 
 /* Takes the result of a call that makes a descriptor. Returns it, or a negative errno. */
 int vb_fd_own(int fd);
+/* For one that somebody else will close, after vb_fd_disown. Returns zero or -ENOMEM. */
+int vb_fd_borrow(int fd);
+void vb_fd_disown(int fd);
 /* Does nothing to a negative number. */
 void vb_fd_close(int fd);
 void vb_fd_close_all(void);

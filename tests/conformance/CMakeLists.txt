@@ -9,12 +9,16 @@ target_link_libraries(harness PUBLIC ${CMOCKA} ibverbs rdmacm pthread)
 target_compile_options(harness PUBLIC -Wno-override-init -Wno-missing-field-initializers)
 
 # Runs a command under `verbena run`, on a fabric that no other test or build folder shares.
-# A roce device gets a network of its own, through `mangler` if that is set.
+# A roce or link device gets a network of its own, through `mangler` if that is set.
 function(add_device_test name device)
 	string(MD5 fabric "${PROJECT_BINARY_DIR} ${name}")
 	string(SUBSTRING ${fabric} 0 16 fabric)
-	if(device STREQUAL roce)
+	if(device MATCHES "^(roce$|link:)")
 		set(network ${PROJECT_SOURCE_DIR}/tools/isolate ${mangler})
+	endif()
+	if(device MATCHES "^link:")
+		set(fabric ${CMAKE_CURRENT_BINARY_DIR}/fabrics/${fabric})
+		file(MAKE_DIRECTORY ${fabric})
 	endif()
 	add_test(NAME ${name} COMMAND ${network}
 		$<TARGET_FILE:verbena> run --device ${device} --fabric ${fabric} -- ${ARGN})

@@ -256,18 +256,22 @@ static json_t *describe_listener(const struct vb_volumes *volumes, const void *o
 static json_t *describe_context(const struct vb_volumes *volumes, const void *object)
 {
 	static const char *const kinds[] = {
-		[VB_DEVICE_IB] = "ib", [VB_DEVICE_IWARP] = "iwarp", [VB_DEVICE_ROCE] = "roce"
+		[VB_DEVICE_IB] = "ib",
+		[VB_DEVICE_IWARP] = "iwarp",
+		[VB_DEVICE_ROCE] = "roce",
+		[VB_DEVICE_LINK] = "link",
 	};
 	const struct vb_context *context = object;
 	const struct vb_roster_device *device = device_at(volumes, context->device);
 
 	if (!device)
 		return NULL;
-	return json_pack("{so ss so si so}", "name", TEXT(device->config.name), "kind",
+	return json_pack("{so ss so si so so}", "name", TEXT(device->config.name), "kind",
 			 NAMED(kinds, device->config.kind), "guid", hexadecimal(device->guid),
 			 "lid", device->lid, "interface",
-			 device->config.interface[0] ? TEXT(device->config.interface)
-						     : json_null());
+			 device->config.interface[0] ? TEXT(device->config.interface) : json_null(),
+			 "driver",
+			 device->config.driver[0] ? TEXT(device->config.driver) : json_null());
 }
 
 static const struct list {

@@ -33,10 +33,11 @@ static char *queue_text(const json_t *queue, const char *count)
 static char *device_row(const json_t *device)
 {
 	long long lid = vb_number_at(device, "lid");
+	bool is_link = json_is_string(json_object_get(device, "driver"));
 
 	return vb_format("%s\t%s\t%s\t%s%.0lld\t%s", vb_text_at(device, "name"),
 			 vb_text_at(device, "kind"), vb_text_at(device, "guid"), lid ? "" : "-",
-			 lid, vb_text_at(device, "interface"));
+			 lid, vb_text_at(device, is_link ? "driver" : "interface"));
 }
 
 static char *qp_row(const json_t *qp)
