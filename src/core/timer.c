@@ -1,10 +1,9 @@
 #include "core/timer.h"
 
-#include <pthread.h>
-
 #include "core/engine.h"
 #include "core/lock.h"
 #include "os/clock.h"
+#include "os/thread.h"
 
 static int compare(const struct vb_timer *a, const struct vb_timer *b)
 {
@@ -47,16 +46,14 @@ void vb_timer_stop(struct vb_timer *timer)
 void vb_timers_run(uint64_t now)
 {
 	struct vb_timer *first;
-	int cancel_state;
 
 	if (now < vb_timers_next())
 		return;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	VB_UNCANCELLABLE;
 	while ((first = RB_MIN(timer_tree, &timers)) && first->due <= now) {
 		vb_timer_stop(first);
 		first->fire(first);
 	}
-	pthread_setcancelstate(cancel_state, NULL);
 	atomic_store_explicit(&next_due, first ? first->due : VB_NEVER, memory_order_relaxed);
 	vb_engine_wake_by(vb_timers_next());
 }

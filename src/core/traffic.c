@@ -4,13 +4,12 @@
  */
 #include "core/traffic.h"
 
-#include <pthread.h>
-
 #include "core/lock.h"
 #include "core/watch.h"
 #include "os/bell.h"
 #include "os/fd.h"
 #include "os/poller.h"
+#include "os/thread.h"
 
 /* A socket that is alone in having work this often is read without asking the poller first. */
 #define STREAK_OF_A_FAVOURITE 4
@@ -104,12 +103,9 @@ static void leave_if_unused(void)
 {
 	if (sockets.count || sockets.serving)
 		return;
-	int cancel_state;
-
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	VB_UNCANCELLABLE;
 	vb_source_remove(&sockets.source);
 	vb_watch_close(&sockets.poller);
-	pthread_setcancelstate(cancel_state, NULL);
 	vb_traffic_forget();
 }
 
@@ -217,11 +213,8 @@ int vb_traffic_detach(struct vb_traffic *traffic)
 
 void vb_traffic_close(struct vb_traffic *traffic)
 {
-	int cancel_state;
-
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	VB_UNCANCELLABLE;
 	vb_fd_close(vb_traffic_detach(traffic));
-	pthread_setcancelstate(cancel_state, NULL);
 }
 
 void vb_traffic_defer(struct vb_traffic *traffic)

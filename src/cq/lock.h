@@ -4,6 +4,9 @@
  * An atomic instruction costs a quarter of a small message. So the first thread to take a lock many
  * times running becomes its favourite and enters by plain stores, until another thread wants it.
  * No other thread can become the favourite later, because the two would share `inside`.
+ *
+ * The stack's own lock keeps that flag in each thread, which works only because a thread holds one
+ * such lock, briefly. These nest, and are held through callbacks.
  */
 #pragma once
 

@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#include "os/thread.h"
 
 /* Above the descriptors that shell scripts name. */
 #define LOWEST_INHERITED 100
@@ -101,16 +102,15 @@ struct vb_mail_address vb_mail_address_in(const char *variable)
 bool vb_mailbox_send(const struct vb_mail_address *to, const void *message, size_t size)
 {
 	const struct address address = address_of(to->name);
-	int cancel_state, inherited = to->inherited;
+	int inherited = to->inherited;
 
 	if (!to->name[0])
 		return false;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	VB_UNCANCELLABLE;
 	int fd = leads_to(inherited, &address) ? inherited : connect_to(&address);
 	bool sent = fd >= 0 && TEMP_FAILURE_RETRY(send(fd, message, size, MSG_NOSIGNAL)) >= 0;
 
 	if (fd >= 0 && fd != inherited)
 		close(fd);
-	pthread_setcancelstate(cancel_state, NULL);
 	return sent;
 }

@@ -17,6 +17,24 @@ int vb_thread_core(void);
 /* Sleeps, and is no cancellation point. */
 void vb_thread_nap(uint64_t duration);
 
+static inline int vb_cancellation_off(void)
+{
+	int before;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+	return before;
+}
+
+static inline void vb_cancellation_restore(const int *before)
+{
+	pthread_setcancelstate(*before, NULL);
+}
+
+/* The thread cannot be cancelled for the rest of the block. */
+#define VB_UNCANCELLABLE                                                                           \
+	const int uncancellable __attribute__((cleanup(vb_cancellation_restore), unused)) =        \
+		vb_cancellation_off()
+
 /* Makes every running thread of this process pass a full fence, if vb_threads_can_fence said so. */
 void vb_threads_fence(void);
 bool vb_threads_can_fence(void);

@@ -20,6 +20,7 @@
 #include "os/fd.h"
 #include "os/local_socket.h"
 #include "os/segment.h"
+#include "os/thread.h"
 
 enum {
 	RING_FD,
@@ -277,16 +278,11 @@ static int call(uint32_t node, struct shm_link **link)
 
 int shm_link_make(uint32_t node, struct shm_link **link)
 {
-	int cancel_state;
-
 	if (!node || node > SHM_LAST_NODE)
 		return -ECONNREFUSED;
 	/* Posting can come here. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	int error = node == shm_node->number ? create_link(node, NULL, link) : call(node, link);
-
-	pthread_setcancelstate(cancel_state, NULL);
-	return error;
+	VB_UNCANCELLABLE;
+	return node == shm_node->number ? create_link(node, NULL, link) : call(node, link);
 }
 
 void shm_links_close(void)

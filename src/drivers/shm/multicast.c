@@ -38,19 +38,16 @@ static void link_to_the_enrolled(void)
 
 int shm_multicast_enrol(void)
 {
-	int cancel_state;
-
 	if (vb_likely(shm_node->enrolled))
 		return 0;
 	/* Posting can come here. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	VB_UNCANCELLABLE;
 	int error =
 		vb_fabric_claim(&shm_node->enrolment, enrolment_name(shm_node->number).text, NULL);
 
 	shm_node->enrolled = !error;
 	if (!error)
 		link_to_the_enrolled();
-	pthread_setcancelstate(cancel_state, NULL);
 	return error;
 }
 

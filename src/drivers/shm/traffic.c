@@ -10,6 +10,7 @@
 #include "drivers/shm/xrc.h"
 #include "os/bell.h"
 #include "os/clock.h"
+#include "os/thread.h"
 
 #define FRAMES_PER_BATCH 32
 #define BYTES_PER_BATCH (256U << 10)
@@ -207,8 +208,6 @@ VB_INLINE bool locate_bytes(const struct shm_link *link, struct shm_arrival *arr
 VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct shm_arrival *arrival,
 						 uint32_t end)
 {
-	int cancel_state;
-
 	if (!locate_bytes(link, arrival)) {
 		shm_link_break(link, "it sent a frame that points outside its ring");
 		return (struct shm_verdict){ SHM_OUT_OF_SYNC, 0 };
@@ -230,11 +229,11 @@ VB_OUT_OF_LINE static struct shm_verdict deliver(struct shm_link *link, struct s
 	case SHM_TARGET:
 		shm_news_of_target_arrives(link, arrival);
 		break;
-	case SHM_CM:
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	case SHM_CM: {
+		VB_UNCANCELLABLE;
 		shm_cm_receive(link, arrival);
-		pthread_setcancelstate(cancel_state, NULL);
 		break;
+	}
 	default:
 		return shm_request_arrives(link, arrival);
 	}
