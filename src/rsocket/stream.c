@@ -112,7 +112,8 @@ static void deregister(struct ibv_mr *mr)
 
 void rs_stream_destroy(struct rs_stream *stream)
 {
-	rdma_destroy_qp(stream->id);
+	if (stream->id->qp)
+		rdma_destroy_qp(stream->id);
 	if (stream->cq)
 		ibv_destroy_cq(stream->cq);
 	for (unsigned int i = 0; i < stream->ours.count; i++)
