@@ -7,6 +7,7 @@
 #include "chaos/chaos.h"
 #include "cm/cm.h"
 #include "core/log.h"
+#include "core/xrc.h"
 
 struct held_completion {
 	struct vb_list node;
@@ -99,21 +100,37 @@ static void purge(struct vb_lane *lane)
 	}
 }
 
+static void reset(struct vb_shadow *shadow)
+{
+	if (!shadow)
+		return;
+	/* An XRC target's completions belong to the SRQs. */
+	if (shadow->qp->xrc.domain)
+		release_until(&shadow->receive_lane, VB_NEVER);
+	purge(&shadow->send_lane);
+	purge(&shadow->receive_lane);
+	shadow->draining = false;
+}
+
+static void release_domain(const struct vb_xrc_domain *domain)
+{
+	vb_list_each(target, &domain->targets, struct vb_qp, xrc.node)
+		reset(vb_shadow_of(target));
+}
+
 static void dying(enum vb_object_kind kind, void *handle)
 {
-	struct vb_shadow *shadow = kind == VB_QP ? vb_shadow_of(handle) : NULL;
+	const struct vb_srq *srq = handle;
 
-	if (shadow) {
-		purge(&shadow->send_lane);
-		purge(&shadow->receive_lane);
-		shadow->draining = false;
-	}
+	if (kind == VB_SRQ && srq->xrcd)
+		release_domain(srq->xrcd->domain);
+	reset(vb_shadow_ending(kind, handle));
 }
 
 static void moved(struct vb_qp *qp, enum ibv_qp_state from)
 {
 	if (qp->state == IBV_QPS_RESET)
-		dying(VB_QP, qp);
+		reset(vb_shadow_of(qp));
 }
 
 /* A failed completion defines only wr_id, status, qp_num and vendor_err. */

@@ -76,7 +76,7 @@ static void moved(struct vb_qp *qp, enum ibv_qp_state from)
 
 static void dying(enum vb_object_kind kind, void *handle)
 {
-	struct vb_shadow *shadow = kind == VB_QP ? lagging(handle) : NULL;
+	struct vb_shadow *shadow = vb_shadow_ending(kind, handle);
 
 	if (shadow)
 		vb_timer_stop(&shadow->lag);

@@ -138,8 +138,12 @@ static void moved(struct vb_qp *qp, enum ibv_qp_state from)
 
 static void dying(enum vb_object_kind kind, void *handle)
 {
-	if (kind == VB_QP)
-		empty(vb_shadow_of(handle));
+	struct vb_shadow *shadow = vb_shadow_ending(kind, handle);
+
+	empty(shadow);
+	/* It may go on serving other processes, and nothing would end the cut. */
+	if (shadow && shadow->qp->xrc.domain)
+		shadow->qp->cut_off = false;
 }
 
 struct vb_observer vb_gate_observer = { .send_posted = send_posted,

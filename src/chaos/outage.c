@@ -53,12 +53,14 @@ int vb_outage_refuses(const struct vb_verb *verb, const struct vb_device *device
 	return 0;
 }
 
-static void update_qp(struct vb_qp *qp)
+static void update_qp(const struct vb_qp *handle)
 {
-	struct vb_shadow *shadow = vb_shadow_of(qp);
+	struct vb_shadow *shadow = vb_shadow_of(handle);
 
 	if (!shadow)
 		return;
+	struct vb_qp *qp = shadow->qp;
+
 	if (qp->device->removed && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR)
 		vb_qp_move(qp, IBV_QPS_ERR);
 	for (struct vb_fault_plan *plan = vb_plans; plan->rule; plan++)

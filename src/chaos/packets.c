@@ -57,20 +57,23 @@ static bool intercepts(struct vb_qp *qp, const struct vb_request_packet *packet)
 	return true;
 }
 
-static void dying(enum vb_object_kind kind, void *handle)
+static void reset(struct vb_shadow *shadow)
 {
-	struct vb_shadow *shadow = kind == VB_QP ? vb_shadow_of(handle) : NULL;
-
 	if (shadow) {
 		discard_late_packet(shadow);
 		shadow->packets_judged = 0;
 	}
 }
 
+static void dying(enum vb_object_kind kind, void *handle)
+{
+	reset(vb_shadow_ending(kind, handle));
+}
+
 static void moved(struct vb_qp *qp, enum ibv_qp_state from)
 {
 	if (qp->state == IBV_QPS_RESET)
-		dying(VB_QP, qp);
+		reset(vb_shadow_of(qp));
 }
 
 struct vb_observer vb_packet_observer = { .dying = dying,

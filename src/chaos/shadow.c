@@ -33,7 +33,16 @@ struct vb_shadow *vb_shadow_of(const struct vb_qp *qp)
 {
 	struct vb_shadow *shadow = vb_shadow_find(qp->ibv.context, qp->ibv.qp_num);
 
-	return shadow && shadow->qp == qp ? shadow : NULL;
+	return shadow && shadow->qp == (qp->xrc.target ?: qp) ? shadow : NULL;
+}
+
+struct vb_shadow *vb_shadow_ending(enum vb_object_kind kind, void *handle)
+{
+	const struct vb_qp *qp = handle;
+
+	if (kind != VB_QP || (qp->xrc.target && qp->xrc.node.next != qp->xrc.node.prev))
+		return NULL;
+	return vb_shadow_of(qp);
 }
 
 uint64_t vb_shadow_delay(const struct vb_shadow *shadow, enum vb_chaos_topic topic, uint64_t turn,
@@ -55,14 +64,12 @@ static void born(enum vb_object_kind kind, void *handle)
 	if (kind != VB_QP)
 		return;
 	created++;
-	/* That is only one of the handles to a queue pair, and has no queue of its own. */
-	struct vb_shadow *shadow =
-		qp->ibv.qp_type == IBV_QPT_XRC_RECV ? NULL : malloc(sizeof(*shadow));
+	struct vb_shadow *shadow = vb_shadow_of(qp) ? NULL : malloc(sizeof(*shadow));
 
 	if (!shadow)
 		return;
 	*shadow = (struct vb_shadow){
-		.qp = qp,
+		.qp = qp->xrc.target ?: qp,
 		.device = qp->device,
 		.number = qp->ibv.qp_num,
 		.ordinal = created,
@@ -75,7 +82,7 @@ static void born(enum vb_object_kind kind, void *handle)
 
 static void dying(enum vb_object_kind kind, void *handle)
 {
-	struct vb_shadow *shadow = kind == VB_QP ? vb_shadow_of(handle) : NULL;
+	struct vb_shadow *shadow = vb_shadow_ending(kind, handle);
 
 	if (shadow)
 		free(RB_REMOVE(shadow_tree, &shadows, shadow));

@@ -49,9 +49,14 @@ extern struct vb_observer vb_shadow_maker;
 /* Comes after them. */
 extern struct vb_observer vb_shadow_reaper;
 
-/* NULL for a queue pair that is dying, inherited or an XRC target, or if memory ran out. */
+/*
+ * NULL for a queue pair that is dying or inherited, or if memory ran out. An XRC target shares one
+ * with its handles, for as long as this process has any.
+ */
 struct vb_shadow *vb_shadow_find(const struct ibv_context *context, uint32_t number);
 struct vb_shadow *vb_shadow_of(const struct vb_qp *qp);
+/* The shadow that goes with this dying object, if one does. */
+struct vb_shadow *vb_shadow_ending(enum vb_object_kind kind, void *handle);
 void vb_shadows_forget(void);
 
 /* Gives a delay for the shadow's turn, and tells of one at debug level. */

@@ -34,6 +34,7 @@ int vb_xrc_target_create(struct vb_xrc_domain *domain, uint32_t number, struct v
 	target->device = domain->device;
 	target->opcodes = vb_driver_opcodes(driver, IBV_QPT_XRC_RECV);
 	target->max_message = domain->device->port.max_msg_sz;
+	target->irregular = vb_observed();
 	target->pd = &no_pd;
 	target->shared_copy =
 		malloc(sizeof(struct vb_receive) + VB_MAX_SGE * sizeof(struct ibv_sge));

@@ -191,7 +191,7 @@ static void a_strange_srq_is_refused(void **state)
 	     .srqn = ((struct stranger *)*state)->exists ? other.box.srqn : 0xffffff);
 	expect(sender->send_cq, 0, IBV_WC_REM_INV_REQ_ERR);
 	assert_int_equal(count_messages("has no SRQ"), 1);
-	assert_int_equal(qp_state(owner.end), IBV_QPS_ERR);
+	await(qp_state(owner.end) == IBV_QPS_ERR);
 }
 
 static void a_destroyed_srq_takes_no_write(void **state)
