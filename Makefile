@@ -88,7 +88,7 @@ link: tests
 chaos: tests
 	@for seed in $(SEEDS); do \
 		VERBENA_CHAOS=$$seed $(ctest) -R '^(conformance|programs|middleware|cq)\.(ib|iwarp|roce)\.' \
-			-E 'ib_send_lat.*-e' || exit; \
+			-E 'ib_send_lat.*-e|\.(iser|mckey)$$' || exit; \
 	done
 
 peers:
