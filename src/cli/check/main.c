@@ -157,6 +157,14 @@ static void start(char **argv, int argc)
 	signal(SIGPIPE, SIG_IGN);
 }
 
+/* To be told to stop, as servers are, is no failure. */
+static bool has_failed(void)
+{
+	int number = WIFSIGNALED(run.status) ? WTERMSIG(run.status) : 0;
+
+	return run.status && number != SIGTERM && number != SIGINT && number != SIGHUP;
+}
+
 static void die_like_the_command(int number)
 {
 	sigset_t only;
@@ -196,7 +204,7 @@ int main(int argc, char **argv)
 	unsetenv("DEBUGINFOD_URLS");
 	supervise();
 
-	json_t *findings = vb_findings_conclude(run.status != 0, &errors, &suppressed);
+	json_t *findings = vb_findings_conclude(has_failed(), &errors, &suppressed);
 
 	if (report && !vb_report_write(report, config.report, findings, suppressed))
 		vb_die(VB_EXIT_FAILURE, "cannot write %s: %s", config.report, strerror(errno));

@@ -105,9 +105,12 @@ static void append(json_t *frames, const struct frame *frame)
 		bool relative = frame->file[0] != '/' && frame->folder;
 		char *path = vb_format("%s%s%s", relative ? frame->folder : "", relative ? "/" : "",
 				       frame->file);
+		/* Builds out of tree name their sources by way of "..". */
+		char *direct = path[0] == '/' ? realpath(path, NULL) : NULL;
 
-		json_object_set_new(object, "file", vb_json_text(path));
+		json_object_set_new(object, "file", vb_json_text(direct ?: path));
 		json_object_set_new(object, "line", json_integer(frame->line));
+		free(direct);
 		free(path);
 	}
 	json_object_set_new(object, "module", vb_json_text(frame->module));
