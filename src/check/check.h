@@ -24,17 +24,10 @@ struct vb_queue_record {
 	const char *failed_in; /* the verb that put it into error, if one did */
 };
 
-#define VB_HOLES_KEPT 4
-
 struct vb_region_record {
 	struct vb_range memory; /* empty if it is not the program's */
 	struct vb_list buffers;
-	struct vb_hole {
-		uintptr_t start, end;
-		const char *call;
-		const struct vb_stack *stack;
-	} holes[VB_HOLES_KEPT];
-	unsigned int hole_count;
+	struct vb_list holes;
 	bool follows;
 };
 
@@ -67,7 +60,10 @@ struct vb_record {
 			const struct vb_stack *stack;
 			uint64_t tick;
 		} polling;
-		bool destroys_qp; /* an id, within rdma_destroy_qp */
+		struct {
+			const struct vb_locker *destroys_qp; /* within rdma_destroy_qp */
+			const struct vb_stack *lost_qp;
+		} id;
 	};
 };
 
@@ -103,6 +99,8 @@ void vb_records_forget(void);
 
 /* Gives a negative errno for a handle that must not be used. */
 int vb_lifetime_check(struct vb_record *record);
+int vb_lifetime_check_null(void);
+void vb_lifetime_event_taken(struct vb_cm_event *event);
 void vb_lifetime_refused(const struct vb_record *parent, const char *why);
 void vb_lifetime_ends(struct vb_record *record);
 void vb_lifetime_qp_destroyed(struct vb_record *qp);

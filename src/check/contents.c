@@ -37,7 +37,10 @@ void vb_contents_prepare(const struct vb_config *config)
 	delays_starts = !config->chaos && !config->fail[0];
 }
 
-/* Fletcher's sums, so that order counts. `size` is a multiple of a round's. */
+/*
+ * Fletcher's sums, so that order counts. High bits are also added low down, since changes to them
+ * would overflow and cancel. `size` is a multiple of a round's.
+ */
 static uint64_t digest_block(uint64_t digest, const lanes *block, size_t size)
 {
 	lanes sums[LANES_PER_ROUND] = { 0 }, weighted[LANES_PER_ROUND] = { 0 };
@@ -45,7 +48,7 @@ static uint64_t digest_block(uint64_t digest, const lanes *block, size_t size)
 	for (size_t at = 0; at < size / sizeof(lanes); at += LANES_PER_ROUND) {
 #pragma GCC unroll 4
 		for (int i = 0; i < LANES_PER_ROUND; i++) {
-			sums[i] += block[at + i];
+			sums[i] += block[at + i] + (block[at + i] >> 32);
 			weighted[i] += sums[i];
 		}
 	}

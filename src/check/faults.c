@@ -37,6 +37,8 @@ static enum vb_rule rule_for(const struct vb_qp *qp, enum ibv_wc_status status)
 	if (vb_process_config()->fail[0] &&
 	    (status == IBV_WC_REM_OP_ERR || strstr(qp->cause, "Terminate")))
 		return VB_RULES;
+	if (strstr(qp->cause, "for a local failure"))
+		return VB_RULES;
 	if (speaks_of_path(qp->cause))
 		return VB_RULE_PATH_MISMATCH;
 	switch (status) {
@@ -86,8 +88,8 @@ void vb_fault_failed(struct vb_qp *qp, enum ibv_wc_status status, const struct v
 		if (denied.denial == VB_DENIED_UNMAPPED)
 			finding.rule = VB_RULE_STALE_REGISTRATION;
 		/* A peer's access to a hole was reported as it began. */
-		if (denied.denial == VB_DENIED_UNMAPPED && !request && region &&
-		    region->region.hole_count)
+		if (denied.denial == VB_DENIED_UNMAPPED && !request && region && !region->dead &&
+		    !vb_list_empty(&region->region.holes))
 			return;
 	}
 	vb_finding_request(&finding, request);

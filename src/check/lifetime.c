@@ -8,6 +8,8 @@
 
 #define CHILDREN_NAMED 5
 
+static const struct vb_stack *last_cleared; /* the latest rdma_destroy_qp */
+
 static bool is_one_of(const char *const *verbs)
 {
 	while (*verbs && !vb_current_verb_is(*verbs))
@@ -43,24 +45,75 @@ static void report_dead(const struct vb_record *record)
 							  : "has been");
 }
 
-static void check_qp_of_id(struct vb_record *record)
+/* librdmacm would follow the id's pointer here. */
+static void use_qp_of_id(const struct vb_record *record)
 {
-	static const char *const users[] = { "rdma_destroy_qp", "rdma_connect",	   "rdma_accept",
-					     "rdma_establish",	"rdma_disconnect", NULL };
 	struct rdma_cm_id *id = record->handle;
 	const struct vb_record *qp = record->estranged;
 
-	record->destroys_qp = vb_current_verb_is("rdma_destroy_qp");
 	if (!qp || id->qp != qp->handle)
 		return;
 	id->qp = NULL;
-	if (!is_one_of(users))
-		return;
 	struct vb_finding finding = vb_finding_here(VB_RULE_QP_BEHIND_ID, VB_LEVEL_ERROR);
 
 	vb_finding_history(&finding, qp);
 	vb_finding_report(&finding, "%s uses %s, to which %s still points after ibv_destroy_qp",
 			  vb_current_call()->verb, qp->name, record->name);
+}
+
+static void report_lack_of_qp(const struct vb_record *record)
+{
+	struct vb_finding finding = vb_finding_here(VB_RULE_DOUBLE_DESTROY, VB_LEVEL_ERROR);
+
+	vb_finding_place(&finding, record->id.lost_qp, "its QP was destroyed");
+	vb_finding_history(&finding, record);
+	vb_finding_report(&finding, "rdma_destroy_qp finds no QP in %s, which crashes librdmacm",
+			  record->name);
+}
+
+static void check_qp_of_id(struct vb_record *record)
+{
+	static const char *const users[] = {
+		"rdma_create_qp",      "rdma_destroy_qp",      "rdma_connect",
+		"rdma_accept",	       "rdma_establish",       "rdma_disconnect",
+		"rdma_join_multicast", "rdma_leave_multicast", NULL
+	};
+	const struct rdma_cm_id *id = record->handle;
+	bool destroys = vb_current_verb_is("rdma_destroy_qp");
+
+	if (destroys && !id->qp)
+		report_lack_of_qp(record);
+	if (record->estranged && is_one_of(users))
+		use_qp_of_id(record);
+	if (destroys && id->qp)
+		record->id.destroys_qp = &vb_locker;
+}
+
+/* On this event librdmacm moves the QP to error. */
+void vb_lifetime_event_taken(struct vb_cm_event *event)
+{
+	const struct vb_record *record = vb_record_of(event->owner);
+
+	if (record && event->rdma.event == RDMA_CM_EVENT_REJECTED)
+		use_qp_of_id(record);
+}
+
+int vb_lifetime_check_null(void)
+{
+	static const char *const users[] = { "ibv_query_qp", "ibv_modify_qp", "ibv_destroy_qp",
+					     NULL };
+
+	if (!is_one_of(users))
+		return 0;
+	struct vb_finding finding =
+		vb_finding_here(vb_current_verb_is("ibv_destroy_qp") ? VB_RULE_DOUBLE_DESTROY
+								     : VB_RULE_USE_AFTER_DESTROY,
+				VB_LEVEL_ERROR);
+
+	vb_finding_place(&finding, last_cleared, "an id's QP was last destroyed");
+	vb_finding_report(&finding, "%s was given NULL, which rdma_destroy_qp leaves in id->qp",
+			  vb_current_call()->verb);
+	return -EINVAL;
 }
 
 int vb_lifetime_check(struct vb_record *record)
@@ -171,7 +224,14 @@ void vb_lifetime_refused(const struct vb_record *parent, const char *why)
 				parent->kind == VB_QP ? "a multicast group" : why);
 }
 
-/* A QP that is disconnected, and destroyed later on, has done no harm. rping's server has one. */
+/* No peer can reach such a QP, and ibv_destroy_qp can still release all of it. */
+static bool may_outlive_id(const struct vb_cm_id *id)
+{
+	return (id->state == VB_CM_DISCONNECTING || id->state == VB_CM_DISCONNECTED) &&
+	       (id->qp->state == IBV_QPS_ERR || id->qp->state == IBV_QPS_RESET) &&
+	       !id->rdma.send_cq && !id->rdma.recv_cq;
+}
+
 static void id_ends(const struct vb_record *record)
 {
 	const struct vb_cm_id *id = record->handle;
@@ -179,15 +239,15 @@ static void id_ends(const struct vb_record *record)
 
 	if (!qp)
 		return;
-	bool disconnected = id->state == VB_CM_DISCONNECTING || id->state == VB_CM_DISCONNECTED;
-	struct vb_finding finding = vb_finding_here(
-		VB_RULE_ID_BEFORE_QP, disconnected ? VB_LEVEL_WARNING : VB_LEVEL_ERROR);
+	bool harmless = may_outlive_id(id);
+	struct vb_finding finding =
+		vb_finding_here(VB_RULE_ID_BEFORE_QP, harmless ? VB_LEVEL_WARNING : VB_LEVEL_ERROR);
 
 	vb_finding_history(&finding, qp);
 	vb_finding_history(&finding, record);
 	vb_finding_report(&finding, "%s is destroyed while it still has %s", record->name,
 			  qp->name);
-	if (!disconnected)
+	if (!harmless)
 		return;
 	finding.level = VB_LEVEL_ERROR;
 	finding.flags = VB_FINDING_PROVISIONAL;
@@ -203,8 +263,14 @@ static void qp_ends(struct vb_record *record)
 
 	if (record->queues.orphaned)
 		vb_finding_retract(record->queues.orphaned);
-	if (!owner || owner->dead || owner->destroys_qp || !vb_current_verb_is("ibv_destroy_qp"))
+	if (!owner || owner->dead || !vb_current_verb_is("ibv_destroy_qp"))
 		return;
+	owner->id.lost_qp = vb_current_stack();
+	if (owner->id.destroys_qp == &vb_locker) {
+		owner->id.destroys_qp = NULL;
+		last_cleared = owner->id.lost_qp;
+		return;
+	}
 	struct vb_finding finding = vb_finding_here(VB_RULE_QP_BEHIND_ID, VB_LEVEL_WARNING);
 
 	vb_finding_history(&finding, record);

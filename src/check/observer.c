@@ -58,6 +58,10 @@ static int calling(const struct vb_call *call)
 	current.call = *call;
 	current.stack = NULL;
 	current.reported = false;
+	if (!call->handle && vb_lifetime_check_null()) {
+		current.reported = true;
+		return -EINVAL;
+	}
 	/* A region that goes too early must find its request still waiting. */
 	if (!record || record->kind != VB_MR)
 		vb_contents_start_delayed(false);
@@ -234,6 +238,7 @@ int vb_check_start(const struct vb_config *config)
 		.failed = vb_fault_failed,
 		.mismatched = vb_fault_mismatched,
 		.overrun = vb_fault_overrun,
+		.cm_taken = vb_lifetime_event_taken,
 		.event_taken = vb_events_taken,
 		.acknowledged = vb_events_count_acknowledged,
 	};

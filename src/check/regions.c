@@ -1,6 +1,7 @@
 /* Registered memory that the program gives back: too early, or without deregistering it. */
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "check/check.h"
@@ -19,8 +20,16 @@ static atomic_uint filter[LEVELS][CELLS];
 static atomic_uint filtered[LEVELS];
 static atomic_bool any_region;
 
-static struct vb_ranges regions;
-static unsigned int regions_with_holes;
+/* A part of a region whose pages are gone. */
+struct hole {
+	struct vb_range memory;
+	struct vb_list in_region;
+	const struct vb_record *region;
+	const char *call;
+	const struct vb_stack *stack;
+};
+
+static struct vb_ranges regions, holes;
 
 static uintptr_t cells_covered(uintptr_t start, uintptr_t end, int level)
 {
@@ -78,6 +87,7 @@ void vb_region_born(struct vb_record *record)
 	struct vb_range *memory = &record->region.memory;
 
 	vb_list_init(&record->region.buffers);
+	vb_list_init(&record->region.holes);
 	/* An on-demand region follows the mapping, and may cover all of it. */
 	record->region.follows = region->access & IBV_ACCESS_ON_DEMAND;
 	if (!region->length || (uintptr_t)region->memory + region->length < region->length)
@@ -109,14 +119,42 @@ void vb_region_receive_used(struct vb_request *request)
 	request->reported |= request->released_by != NULL;
 }
 
-/* Programs that are shutting down know that no message will come, and mostly they are right. */
-static void release_receive(const struct vb_request *request)
+static bool is_closing(const struct vb_qp *qp)
 {
-	const struct vb_qp *qp = request->queue->kind == VB_QP ? request->queue->handle : NULL;
-	const struct vb_cm_id *id = qp ? qp->keeper : NULL;
+	const struct vb_cm_id *id = qp->keeper;
 
-	if (!id || id->state < VB_CM_DISCONNECTING)
-		report_released(request, VB_LEVEL_WARNING, "which a message may still fill");
+	return id && id->state >= VB_CM_DISCONNECTING;
+}
+
+/*
+ * A message would overwrite memory that is still registered, and otherwise break a connection.
+ * A datagram that finds its buffer deregistered does neither.
+ */
+static bool message_would_harm(const struct vb_qp *qp, bool deregistered)
+{
+	return qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR && !is_closing(qp) &&
+	       !(deregistered && qp->ibv.qp_type == IBV_QPT_UD);
+}
+
+static bool shared_message_would_harm(const struct vb_srq *srq, bool deregistered)
+{
+	vb_list_each(qp, &vb_context_of(srq->ibv.context)->objects[VB_QP], struct vb_qp,
+		     object.node)
+		if (qp->srq == srq && message_would_harm(qp, deregistered))
+			return true;
+	return false;
+}
+
+static void release_receive(struct vb_request *request, bool deregistered)
+{
+	const void *queue = request->queue->handle;
+	bool shared = request->queue->kind == VB_SRQ;
+
+	request->reported = shared ? shared_message_would_harm(queue, deregistered)
+				   : message_would_harm(queue, deregistered);
+	if (shared || !is_closing(queue))
+		report_released(request, request->reported ? VB_LEVEL_ERROR : VB_LEVEL_WARNING,
+				"which a message may still fill");
 }
 
 static void release_buffers(struct vb_record *record, const struct vb_release *release,
@@ -136,7 +174,7 @@ static void release_buffers(struct vb_record *record, const struct vb_release *r
 		request->released_by = release->call;
 		request->released = stack = stack ?: vb_stack_take(release->caller);
 		if (request->is_receive) {
-			release_receive(request);
+			release_receive(request, !strcmp(release->call, "ibv_dereg_mr"));
 		} else {
 			report_released(request, VB_LEVEL_ERROR, "which has not completed");
 			request->reported = true;
@@ -162,7 +200,10 @@ void vb_region_dies(struct vb_record *record)
 {
 	vb_list_each(buffer, &record->region.buffers, struct vb_buffer, in_region)
 		vb_list_remove(&buffer->in_region);
-	regions_with_holes -= record->region.hole_count != 0;
+	vb_list_each(hole, &record->region.holes, struct hole, in_region) {
+		vb_ranges_remove(&holes, &hole->memory);
+		free(hole);
+	}
 	if (record->region.memory.end) {
 		vb_ranges_remove(&regions, &record->region.memory);
 		count_in_filter(&record->region.memory, -1U);
@@ -208,6 +249,36 @@ void vb_release_bytes(const struct vb_release *release)
 	errno = saved_errno;
 }
 
+/* With `whole`, only one that holds all of the range will do. */
+static const struct hole *find_hole(const struct vb_record *region, uintptr_t start, uintptr_t end,
+				    bool whole)
+{
+	vb_ranges_each(memory, &holes, start, end) {
+		const struct hole *hole = vb_container_of(memory, struct hole, memory);
+
+		if (hole->region == region &&
+		    (!whole || (memory->start <= start && end <= memory->end)))
+			return hole;
+	}
+	return NULL;
+}
+
+static void add_hole(struct vb_record *record, const struct vb_release *release)
+{
+	uintptr_t start = MAX(release->start, record->region.memory.start);
+	uintptr_t end = MIN(release->end, record->region.memory.end);
+	struct hole *hole = find_hole(record, start, end, true) ? NULL : malloc(sizeof(*hole));
+
+	if (!hole)
+		return;
+	*hole = (struct hole){ .memory = { .start = start, .end = end },
+			       .region = record,
+			       .call = release->call,
+			       .stack = vb_stack_take(release->caller) };
+	vb_list_append(&record->region.holes, &hole->in_region);
+	vb_ranges_add(&holes, &hole->memory);
+}
+
 /* Caches unmap idle registrations legally, so a hole is only noted. */
 void vb_release_pages(const struct vb_release *release)
 {
@@ -216,15 +287,9 @@ void vb_release_pages(const struct vb_release *release)
 	vb_enter();
 	vb_ranges_each(memory, &regions, release->start, release->end) {
 		struct vb_record *record = vb_container_of(memory, struct vb_record, region.memory);
-		struct vb_region_record *region = &record->region;
 
-		if (record->serial > release->serial || region->hole_count == VB_HOLES_KEPT ||
-		    region->follows)
-			continue;
-		regions_with_holes += !region->hole_count;
-		region->holes[region->hole_count++] =
-			(struct vb_hole){ release->start, release->end, release->call,
-					  vb_stack_take(release->caller) };
+		if (record->serial <= release->serial && !record->region.follows)
+			add_hole(record, release);
 	}
 	vb_leave();
 	errno = saved_errno;
@@ -233,11 +298,10 @@ void vb_release_pages(const struct vb_release *release)
 bool vb_region_check_pages(const struct vb_record *record, uintptr_t start, uintptr_t end,
 			   const struct vb_request *request)
 {
-	const struct vb_hole *hole = record->region.holes, *last = hole + record->region.hole_count;
+	const struct hole *hole =
+		vb_list_empty(&record->region.holes) ? NULL : find_hole(record, start, end, false);
 
-	while (hole != last && (hole->end <= start || end <= hole->start))
-		hole++;
-	if (hole == last)
+	if (!hole)
 		return false;
 	struct vb_finding finding = { .rule = VB_RULE_STALE_REGISTRATION };
 
@@ -255,7 +319,7 @@ bool vb_region_check_pages(const struct vb_record *record, uintptr_t start, uint
 /* Local requests are checked as they are posted. */
 void vb_region_accessed(const struct vb_access *access, char *memory)
 {
-	if (vb_likely(!regions_with_holes) || access->right <= IBV_ACCESS_LOCAL_WRITE)
+	if (vb_likely(!holes.used) || access->right <= IBV_ACCESS_LOCAL_WRITE)
 		return;
 	const struct vb_record *record = vb_region_record(access->key);
 
@@ -266,8 +330,7 @@ void vb_region_accessed(const struct vb_access *access, char *memory)
 
 void vb_regions_forget(void)
 {
-	regions = (struct vb_ranges){ 0 };
-	regions_with_holes = 0;
+	regions = holes = (struct vb_ranges){ 0 };
 	any_region = false;
 	memset(filter, 0, sizeof(filter));
 	memset(filtered, 0, sizeof(filtered));

@@ -12,7 +12,8 @@
 #define TICKS_IF_BLOCKED 4
 /* A loop that polls may be watching something else too, so it gets longer. */
 #define TICKS_IF_POLLING 8
-#define POLLS_OF_A_SPIN 10000
+/* A loop that naps between its polls takes long to make so many, and may have a timeout. */
+#define POLLS_OF_A_SPIN 50000
 #define MOST_WAITERS 64
 
 static struct waiter {
@@ -115,12 +116,22 @@ static bool may_complete(const struct vb_cq *cq, const struct vb_qp **drain)
 	return false;
 }
 
+/* Only chaos does that. A slot comes back when its completion is polled. */
+static bool swallows(const struct vb_qp *qp)
+{
+	return qp->driver->transport == IBV_TRANSPORT_IWARP &&
+	       ((qp->sq.freed != qp->sq.posted && qp->send_cq->head == qp->send_cq->tail) ||
+		(qp->own_rq.freed != qp->own_rq.posted && qp->recv_cq->head == qp->recv_cq->tail));
+}
+
 static const char *drain_text(const struct vb_qp *qp)
 {
 	if (!qp)
 		return "no request is outstanding";
 	if (qp->state != IBV_QPS_ERR)
 		return "the last sends are done, and were not signaled";
+	if (swallows(qp))
+		return "the QP has swallowed what was posted in the error state, as iWARP allows";
 	return qp->srq ? "the QP is in error, which does not flush its SRQ"
 		       : "the QP is in error, and all its work was flushed and polled";
 }
@@ -172,6 +183,9 @@ static const char *judge(const struct vb_record *record)
 		return NULL;
 	if (record->kind == VB_CHANNEL)
 		return judge_channel(record->handle);
+	/* A rule of --fail may bring either kind of event at any time. */
+	if (vb_process_config()->fail[0])
+		return NULL;
 	if (record->kind == VB_CM_CHANNEL)
 		return judge_event_channel(record->handle);
 	return record->kind == VB_CONTEXT ? judge_context(vb_context_of(record->handle)) : NULL;
@@ -229,22 +243,25 @@ static bool judge_polled(struct verdict *verdict)
 	return true;
 }
 
+/* A loop that polls for such a queue pair may be watching its memory too. */
+static bool is_written_to(const struct vb_qp *qp)
+{
+	return qp->state != IBV_QPS_ERR && !qp->srq && qp->counters.requests_in > qp->own_rq.done;
+}
+
 static void look_for_hope(void)
 {
 	struct verdict verdict = { 0 };
 
-	/* A rule of --fail may bring an event at any time. */
-	if (vb_process_config()->fail[0])
-		return;
 	if (!judge_blocked(&verdict) || !judge_polled(&verdict) || !verdict.why ||
-	    quiet_ticks != (verdict.polling ? TICKS_IF_POLLING : TICKS_IF_BLOCKED))
+	    (verdict.polling ? quiet_ticks % TICKS_IF_POLLING : quiet_ticks != TICKS_IF_BLOCKED))
 		return;
 	/* A thread that is still at large may yet stop; then the count starts afresh. */
 	if (vb_threads_at_large(is_waiting) != 0) {
 		vb_waits_stir();
 		return;
 	}
-	bool sure = !verdict.polling || verdict.drain;
+	bool sure = !verdict.polling || (verdict.drain && !is_written_to(verdict.drain));
 	struct vb_finding finding = {
 		.rule = VB_RULE_ENDLESS_WAIT,
 		.level = sure ? VB_LEVEL_ERROR : VB_LEVEL_WARNING,
@@ -270,10 +287,11 @@ static void on_tick(struct vb_timer *ticker)
 		anyone |= is_active(waiter);
 	}
 	quiet_ticks = anyone ? quiet_ticks + 1 : 0;
-	if (quiet_ticks == TICKS_IF_BLOCKED || quiet_ticks == TICKS_IF_POLLING)
+	if (quiet_ticks && quiet_ticks % TICKS_IF_BLOCKED == 0)
 		look_for_hope();
 	tick++;
-	polls = 0;
+	if (quiet_ticks <= 1)
+		polls = 0;
 	if (anyone)
 		vb_timer_start(&timer, TICK, on_tick);
 }

@@ -19,18 +19,21 @@ static bool waits_for_a_thread(pid_t thread)
 {
 	char path[64];
 	long call = 0;
-	uintmax_t operation = 0, timeout = 0;
+	uintmax_t operation = 0, value = 0, timeout = 0;
 
 	(void)snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", thread);
 	FILE *file = fopen(path, "re");
 
 	if (!file)
 		return false;
-	int fields = fscanf(file, "%ld %*x %jx %*x %jx", &call, &operation, &timeout);
+	int fields = fscanf(file, "%ld %*x %jx %jx %jx", &call, &operation, &value, &timeout);
 
 	(void)fclose(file);
+	/* Another process may end a shared wait. That of pthread_join is on the thread's id. */
+	if (!(operation & FUTEX_PRIVATE_FLAG) && !vb_thread_exists((pid_t)value))
+		return false;
 	operation &= (uintmax_t)FUTEX_CMD_MASK;
-	return fields == 3 && call == SYS_futex && !timeout &&
+	return fields == 4 && call == SYS_futex && !timeout &&
 	       (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET);
 }
 

@@ -29,3 +29,8 @@ foreach(topic transfer model threads progress)
 	set_tests_properties(check.conformance.${topic} PROPERTIES ENVIRONMENT
 		"TSAN_OPTIONS=die_after_fork=0:atexit_sleep_ms=0;ASAN_OPTIONS=detect_stack_use_after_return=1")
 endforeach()
+
+# Not even a warning, however its connections end.
+add_device_test(check.libverbena-cq ib $<TARGET_FILE:example_teardown> 127.0.0.1 50)
+set_property(TEST check.libverbena-cq APPEND PROPERTY ENVIRONMENT VERBENA_CHECK=1)
+set_tests_properties(check.libverbena-cq PROPERTIES FAIL_REGULAR_EXPRESSION "verbena: warning")

@@ -38,7 +38,7 @@ BUG(deregister_while_sending, ANY, "error: buffer-released: ibv_dereg_mr .* writ
 	a.mr = NULL;
 }
 
-BUG(deregister_idle_receive, ANY, "warning: buffer-released: .* receive")
+BUG(deregister_idle_receive, ANY, "error: buffer-released: .* receive")
 {
 	CONNECT();
 	NAMED(receive(&b, b.mr));
@@ -48,18 +48,78 @@ BUG(deregister_idle_receive, ANY, "warning: buffer-released: .* receive")
 	b.mr = NULL;
 }
 
-BUG(deregister_needed_receive, "ib", "error: buffer-released: .* a message came")
+BUG(unmap_shared_receive, "ib", "error: buffer-released: munmap .* receive .* SRQ")
 {
-	CONNECT();
+	CONNECT(.with_srq = true);
+	NAMED(receive(&b, b.mr));
+	if (fixed)
+		MUST(!SEND(&a) && !await(b.recv_cq).status);
+	NAMED(munmap(b.pool, POOL));
+}
+
+/* Gives `b` a UD QP in place of its own, with a receive in a new region. */
+static struct ibv_mr *await_datagram(void)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = 1 };
+
+	connect_by_hand(IBV_MTU_1024, 1000);
+	struct ibv_qp_init_attr init = qp_attr(b.cq, b.recv_cq);
 	struct ibv_mr *mr = ibv_reg_mr(pd, b.pool, PAGE, ALL_ACCESS);
 
-	NAMED(receive(&b, mr));
+	init.qp_type = IBV_QPT_UD;
+	MUST(!ibv_destroy_qp(b.qp) && (b.qp = ibv_create_qp(pd, &init)));
+	MUST(!ibv_modify_qp(b.qp, &attr,
+			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+	attr.qp_state = IBV_QPS_RTR;
+	MUST(!ibv_modify_qp(b.qp, &attr, IBV_QP_STATE));
+	attr.qp_state = IBV_QPS_RTS;
+	MUST(!ibv_modify_qp(b.qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
+	MUST(!NAMED(receive(&b, mr)));
+	return mr;
+}
+
+BUG(deregister_idle_datagram, "ib", "warning: buffer-released: .* receive")
+{
+	struct ibv_mr *mr = await_datagram();
+
+	if (fixed)
+		move_to_error(&b);
+	NAMED(ibv_dereg_mr(mr));
+}
+
+BUG(deregister_needed_datagram, "ib", "error: buffer-released: .* a message came")
+{
+	struct ibv_mr *mr = await_datagram();
+	struct ibv_port_attr port;
+
+	MUST(!ibv_query_port(context, 1, &port));
+	struct ibv_ah *ah =
+		ibv_create_ah(pd, &(struct ibv_ah_attr){ .dlid = port.lid, .port_num = 1 });
+	struct ibv_sge sge = { (uintptr_t)a.pool, 64, a.mr->lkey };
+	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
+					.num_sge = 1,
+					.opcode = IBV_WR_SEND,
+					.wr.ud = { ah, b.qp->qp_num, 1 } };
+
 	if (!fixed)
 		NAMED(ibv_dereg_mr(mr));
-	SEND(&a);
+	MUST(!ibv_post_send(b.qp, &wr, &bad));
 	MUST(await(b.recv_cq).status == (fixed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR));
+	MUST(!ibv_destroy_ah(ah) && (!fixed || !ibv_dereg_mr(mr)));
+}
+
+BUG(negate_while_sending, "ib", "error: buffer-modified: ")
+{
+	CONNECT();
+	double *numbers = (double *)(void *)a.pool;
+
+	NAMED(WRITE(&a, .length = PAGE));
 	if (fixed)
-		ibv_dereg_mr(mr);
+		await(a.cq);
+	for (size_t i = 0; i < PAGE / sizeof(*numbers); i++)
+		numbers[i] = -numbers[i];
+	if (!fixed)
+		await(a.cq);
 }
 
 BUG(change_send_buffer, ANY, "error: buffer-modified: .* could still read")
@@ -150,6 +210,15 @@ BUG(map_over_source, "ib", "error: stale-registration: a write .* mmap")
 	CONNECT();
 	NAMED(map_pages(a.pool + PAGE, PAGE));
 	NAMED(WRITE(&a, .memory = a.pool + (fixed ? 0 : PAGE)));
+	await(a.cq);
+}
+
+BUG(replace_page_by_page, "ib", "error: stale-registration: a write .* mmap")
+{
+	CONNECT();
+	for (int at = PAGE; at < POOL; at += PAGE)
+		NAMED(map_pages(a.pool + at, PAGE));
+	NAMED(WRITE(&a, .memory = a.pool + (fixed ? 0 : POOL - PAGE)));
 	await(a.cq);
 }
 

@@ -204,9 +204,9 @@ void await_error(struct end *end)
 
 static void release(struct end *end)
 {
-	if (end->id && end->qp)
+	if (end->id && end->qp && end->id->qp)
 		rdma_destroy_qp(end->id);
-	else if (end->qp)
+	else if (!end->id && end->qp)
 		MUST(!ibv_destroy_qp(end->qp));
 	MUST(!end->id || !rdma_destroy_id(end->id));
 	MUST(!end->cq || !ibv_destroy_cq(end->cq));

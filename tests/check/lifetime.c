@@ -70,6 +70,25 @@ BUG(destroy_cq_twice, "ib", "error: double-destroy: ibv_destroy_cq")
 		MUST(NAMED(ibv_destroy_cq(cq)) == EINVAL);
 }
 
+BUG(destroy_qp_of_id_twice, "ib", "error: double-destroy: rdma_destroy_qp finds no QP")
+{
+	CONNECT();
+	NAMED(rdma_destroy_qp(a.id));
+	if (!fixed)
+		NAMED(rdma_destroy_qp(a.id));
+}
+
+BUG(query_cleared_qp, "ib", "error: use-after-destroy: ibv_query_qp was given NULL")
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	CONNECT();
+	NAMED(rdma_destroy_qp(a.id));
+	if (!fixed || a.id->qp)
+		MUST(NAMED(ibv_query_qp(a.id->qp, &attr, IBV_QP_STATE, &init)) == EINVAL);
+}
+
 BUG(deregister_twice, "ib", "error: double-destroy: ibv_dereg_mr")
 {
 	CONNECT();
@@ -128,6 +147,63 @@ BUG(never_destroy_qp_of_id, "ib", "error: id-before-qp: .* never destroyed")
 	_exit(0);
 }
 
+/* The peer's disconnect leaves the QP open to it until the program calls rdma_disconnect too. */
+BUG(destroy_id_of_open_qp, IBTA, "error: id-before-qp: .* still has")
+{
+	CONNECT();
+	rdma_disconnect(b.id);
+	rdma_ack_cm_event(take_cm_event(RDMA_CM_EVENT_DISCONNECTED));
+	if (fixed)
+		rdma_destroy_qp(a.id);
+	NAMED(rdma_destroy_id(a.id));
+	a.id = NULL;
+	if (fixed)
+		a.qp = NULL;
+}
+
+BUG(destroy_id_of_stopped_qp, ANY, "warning: id-before-qp: ")
+{
+	CONNECT();
+	rdma_disconnect(a.id);
+	await_error(&a);
+	if (!fixed) {
+		NAMED(rdma_destroy_id(a.id));
+		a.id = NULL;
+	}
+}
+
+static void *keep_using_id(void *id)
+{
+	uint8_t tos = 0;
+
+	for (; !stop; polls++)
+		rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
+	return NULL;
+}
+
+/* The twin shows that another thread's calls on the id do not confuse the rule. */
+BUG(destroy_qp_of_shared_id, "ib", "warning: qp-behind-id: ")
+{
+	pthread_t other;
+
+	CONNECT();
+	struct ibv_qp_init_attr attr = qp_attr(a.cq, a.cq);
+	struct rdma_cm_id *id;
+
+	MUST(!rdma_create_id(events, &id, NULL, RDMA_PS_TCP));
+	MUST(!rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 2000));
+	MUST(!pthread_create(&other, NULL, keep_using_id, id));
+	for (int i = 0; fixed && i < 300; i++) {
+		MUST(!rdma_create_qp(id, pd, &attr));
+		rdma_destroy_qp(id);
+	}
+	stop = true;
+	pthread_join(other, NULL);
+	if (!fixed)
+		MUST(!rdma_create_qp(id, pd, &attr) && !NAMED(ibv_destroy_qp(id->qp)));
+	rdma_destroy_id(id);
+}
+
 BUG(destroy_qp_behind_id, ANY, "warning: qp-behind-id: ")
 {
 	CONNECT();
@@ -144,6 +220,8 @@ BUG(disconnect_without_qp, ANY, "error: qp-behind-id: rdma_disconnect")
 		rdma_destroy_qp(a.id);
 	else
 		NAMED(ibv_destroy_qp(a.qp));
+	/* A call that leaves the QP alone comes between. */
+	MUST(!rdma_migrate_id(a.id, events));
 	NAMED(rdma_disconnect(a.id));
 }
 
@@ -175,6 +253,19 @@ BUG(close_busy_device, "ib", "error: live-children: ibv_close_device .*: PD #.*,
 	if (fixed)
 		MUST(!ibv_dereg_mr(mr) && !ibv_dealloc_pd(domain));
 	NAMED(ibv_close_device(own));
+}
+
+BUG(close_device_before_pd, "ib", "error: double-destroy: ibv_dealloc_pd")
+{
+	CONNECT();
+	struct ibv_context *own = ibv_open_device(context->device);
+	struct ibv_pd *domain = NAMED(ibv_alloc_pd(own));
+
+	if (fixed)
+		ibv_dealloc_pd(domain);
+	NAMED(ibv_close_device(own));
+	if (!fixed)
+		NAMED(ibv_dealloc_pd(domain));
 }
 
 BUG(post_in_child, ANY, "error: used-after-fork: .* ibv_post_send")

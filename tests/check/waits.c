@@ -1,4 +1,7 @@
 /* Programs that would hang. */
+#include <semaphore.h>
+#include <time.h>
+
 #include "harness.h"
 
 static struct ibv_cq *take_cq_event(void)
@@ -94,6 +97,56 @@ BUG(join_unarmed_waiter, "ib", "error: endless-wait: .* no CQ on it is armed")
 	}
 	WRITE(&a);
 	pthread_join(waiter, NULL);
+}
+
+/* The twin's main thread waits too, but for another process. */
+BUG(sleep_beside_waiter, "ib", "error: endless-wait: .* no request is outstanding")
+{
+	sem_t *go = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pthread_t waiter;
+
+	MUST(go != MAP_FAILED && !sem_init(go, fixed, 0));
+	if (fixed && !fork()) {
+		sleep(3);
+		_exit(sem_post(go));
+	}
+	CONNECT();
+	MUST(!ibv_req_notify_cq(a.cq, 0));
+	MUST(!pthread_create(&waiter, NULL, wait_for_cq_event, NULL));
+	MUST(!sem_wait(go) && !WRITE(&a));
+	pthread_join(waiter, NULL);
+}
+
+/* The peer writes to it, so the loop may be waiting for that. */
+BUG(poll_beside_memory, "ib", "warning: endless-wait: polling")
+{
+	struct ibv_wc wc;
+
+	CONNECT();
+	MUST(!WRITE(&b) && !await(b.cq).status && !WRITE(&a, .unsignaled = true));
+	for (time_t end = time(NULL) + (fixed ? 0 : 8); time(NULL) < end; usleep(1000))
+		ibv_poll_cq(a.cq, 1, &wc);
+}
+
+/* Under the seed that it is run with. The twin signals all its work, and counts that. */
+BUG(drain_by_marker, "iwarp+chaos", "error: endless-wait: .* swallowed")
+{
+	CONNECT();
+	MUST(!receive(&a, a.mr) && !ibv_req_notify_cq(a.cq, 0));
+	move_to_error(&a);
+	MUST(await(a.recv_cq).status == IBV_WC_WR_FLUSH_ERR);
+	if (fixed)
+		return;
+	MUST(!WRITE(&a));
+	ibv_ack_cq_events(NAMED(take_cq_event()), 1);
+}
+
+BUG(wait_after_failed_post, "ib+fail", "error: endless-wait: .* no request is outstanding")
+{
+	CONNECT();
+	MUST(!ibv_req_notify_cq(a.cq, 0));
+	if (!WRITE(&a) || !fixed)
+		ibv_ack_cq_events(NAMED(take_cq_event()), 1);
 }
 
 BUG(drain_unsignaled, "ib", "error: endless-wait: polling .* not signaled")
