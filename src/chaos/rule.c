@@ -1,6 +1,7 @@
 /* A rule is WHAT[@WHERE][:WHEN][=VALUE]. Each step gives NULL, or what is wrong. */
 #include "chaos/rule.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,10 +87,18 @@ static const struct vb_verb *find_verb(char *name)
 	return NULL;
 }
 
+/* Verbs are written with underscores, so people write faults that way too. */
+static bool names_kind(const char *text, const char *kind)
+{
+	while (*kind && (tolower((unsigned char)*text) == *kind || (*text == '_' && *kind == '-')))
+		text++, kind++;
+	return !*text && !*kind;
+}
+
 static const char *parse_what(struct vb_fail_rule *rule, char *text)
 {
 	for (size_t kind = VB_FAIL_SEND; kind < vb_count_of(kinds); kind++) {
-		if (strcasecmp(text, kinds[kind]) == 0) {
+		if (names_kind(text, kinds[kind])) {
 			rule->kind = (enum vb_fail_kind)kind;
 			return NULL;
 		}
@@ -136,6 +145,7 @@ static const char *parse_when(struct vb_fail_rule *rule, char *text)
 
 static const char *parse_errno(struct vb_fail_rule *rule, const char *text)
 {
+	text += text[0] == '-' && isalpha((unsigned char)text[1]);
 	/* The C library knows each number by one name only. */
 	if (strcasecmp(text, "ENOTSUP") == 0)
 		text = "EOPNOTSUPP";

@@ -36,6 +36,8 @@ static void each_form_is_read_as_people_type_it(void **state)
 		{ "send:7=retry_exc_err", VB_FAIL_SEND, 7, .value = IBV_WC_RETRY_EXC_ERR },
 		{ "recv=IBV_WC_GENERAL_ERR", VB_FAIL_RECEIVE, 1, .value = IBV_WC_GENERAL_ERR },
 		{ "port-down", VB_FAIL_PORT_DOWN, .nth = 1 },
+		{ "Port_Down", VB_FAIL_PORT_DOWN, .nth = 1 },
+		{ "rdma_join_multicast_ex=-EIO", VB_FAIL_CALL, 1, .value = EIO },
 		{ "Port-Down:0s=2 S", VB_FAIL_PORT_DOWN, .value = 2000000000 },
 		{ "link-cut:20ms", VB_FAIL_LINK_CUT, .time = 20000000 },
 		{ "link-delay:5=300us", VB_FAIL_LINK_DELAY, 5, .value = 300000 },

@@ -89,12 +89,13 @@ static int complete(struct rdma_cm_id *id)
 }
 
 /* Once the call is made, another thread may take an asynchronous id's event and destroy it. */
-#define COMPLETED(id, call)                                                                        \
+#define COMPLETED_AS(name, id, call)                                                               \
 	({                                                                                         \
 		bool synchronous_ = false;                                                         \
-		VB_ON_ID(id, (synchronous_ = vb_cm_id_of(id)->synchronous, (call)))                \
+		VB_ON_ID_AS(name, id, (synchronous_ = vb_cm_id_of(id)->synchronous, (call)))       \
 		?: (synchronous_ ? complete(id) : 0);                                              \
 	})
+#define COMPLETED(id, call) COMPLETED_AS(__func__, id, call)
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
@@ -201,8 +202,9 @@ int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex
 
 	if (mc_join_attr->comp_mask != all || flags >= RDMA_MC_JOIN_FLAG_RESERVED)
 		return vb_as_minus_one(mc_join_attr->comp_mask > all ? -EOPNOTSUPP : -EINVAL);
-	return COMPLETED(id, vb_cm_join(vb_cm_id_of(id), mc_join_attr->addr,
-					flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context));
+	return COMPLETED_AS("rdma_join_multicast", id,
+			    vb_cm_join(vb_cm_id_of(id), mc_join_attr->addr,
+				       flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context));
 }
 
 int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
