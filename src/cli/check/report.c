@@ -47,6 +47,21 @@ static json_t *location_of(const json_t *frame)
 		function ? json_pack("[{ssss}]", "name", function, "kind", "function") : NULL);
 }
 
+/* A code host can mark only the project's own lines, not those of a template or a library. */
+static const json_t *frame_to_show(const json_t *frames)
+{
+	json_t *frame;
+	size_t i;
+
+	json_array_foreach(frames, i, frame) {
+		const char *file = vb_json_get(frame, "file");
+
+		if (file && file[0] == '/' && fnmatch("/usr/*include/*", file, 0) != 0)
+			return frame;
+	}
+	return json_array_get(frames, 0);
+}
+
 static json_t *result_of(const json_t *finding)
 {
 	json_t *locations = json_array(), *related = json_array(), *stacks = json_array();
@@ -66,7 +81,7 @@ static json_t *result_of(const json_t *finding)
 							"frames", stack));
 		if (!json_array_size(frames))
 			continue;
-		json_t *location = location_of(json_array_get(frames, 0));
+		json_t *location = location_of(frame_to_show(frames));
 
 		json_object_set_new(location, "id", json_integer((json_int_t)i));
 		json_object_set_new(location, "message", message_of(vb_json_get(place, "what")));
