@@ -5,6 +5,7 @@
 
 #include "check/check.h"
 #include "core/window.h"
+#include "os/module.h"
 
 #define CHILDREN_NAMED 5
 
@@ -314,12 +315,19 @@ void vb_lifetime_ends(struct vb_record *record)
 		cq_ends(record);
 }
 
+/* rsockets keeps its channels until the process ends. */
+static bool is_channel_of_librdmacm(const struct vb_record *record)
+{
+	return (record->kind == VB_CHANNEL || record->kind == VB_CM_CHANNEL) && record->born &&
+	       strstr(vb_module_find(record->born->frames[0]).path, "/librdmacm.so");
+}
+
 void vb_leaks_report(void)
 {
 	vb_list_each(record, &vb_living, struct vb_record, node) {
 		struct vb_finding finding = { .rule = VB_RULE_LEAK, .level = VB_LEVEL_WARNING };
 
-		if (record->internal ||
+		if (record->internal || is_channel_of_librdmacm(record) ||
 		    (record->kind == VB_CONTEXT && vb_context_of(record->handle)->lent))
 			continue;
 		vb_finding_history(&finding, record);

@@ -126,32 +126,28 @@ static bool is_closing(const struct vb_qp *qp)
 	return id && id->state >= VB_CM_DISCONNECTING;
 }
 
-/*
- * A message would overwrite memory that is still registered, and otherwise break a connection.
- * A datagram that finds its buffer deregistered does neither.
- */
-static bool message_would_harm(const struct vb_qp *qp, bool deregistered)
+/* Its peer may send at any time. Whether a UD queue pair has any peer left, we cannot know. */
+static bool has_peer(const struct vb_qp *qp)
 {
-	return qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR && !is_closing(qp) &&
-	       !(deregistered && qp->ibv.qp_type == IBV_QPT_UD);
+	return qp->ibv.qp_type != IBV_QPT_UD && qp->state >= IBV_QPS_RTR &&
+	       qp->state != IBV_QPS_ERR && !is_closing(qp);
 }
 
-static bool shared_message_would_harm(const struct vb_srq *srq, bool deregistered)
+static bool any_user_has_peer(const struct vb_srq *srq)
 {
 	vb_list_each(qp, &vb_context_of(srq->ibv.context)->objects[VB_QP], struct vb_qp,
 		     object.node)
-		if (qp->srq == srq && message_would_harm(qp, deregistered))
+		if (qp->srq == srq && has_peer(qp))
 			return true;
 	return false;
 }
 
-static void release_receive(struct vb_request *request, bool deregistered)
+static void release_receive(struct vb_request *request)
 {
 	const void *queue = request->queue->handle;
 	bool shared = request->queue->kind == VB_SRQ;
 
-	request->reported = shared ? shared_message_would_harm(queue, deregistered)
-				   : message_would_harm(queue, deregistered);
+	request->reported = shared ? any_user_has_peer(queue) : has_peer(queue);
 	if (shared || !is_closing(queue))
 		report_released(request, request->reported ? VB_LEVEL_ERROR : VB_LEVEL_WARNING,
 				"which a message may still fill");
@@ -174,7 +170,7 @@ static void release_buffers(struct vb_record *record, const struct vb_release *r
 		request->released_by = release->call;
 		request->released = stack = stack ?: vb_stack_take(release->caller);
 		if (request->is_receive) {
-			release_receive(request, !strcmp(release->call, "ibv_dereg_mr"));
+			release_receive(request);
 		} else {
 			report_released(request, VB_LEVEL_ERROR, "which has not completed");
 			request->reported = true;

@@ -1,4 +1,5 @@
 /* Objects that are used or destroyed at the wrong time. */
+#include <rdma/rsocket.h>
 #include <signal.h>
 
 #include "harness.h"
@@ -291,6 +292,18 @@ BUG(crash_after_bug, "ib", "error: double-destroy: ")
 	ibv_dealloc_pd(own);
 	if (!fixed && NAMED(ibv_dealloc_pd(own)))
 		raise(SIGKILL);
+}
+
+/* The twin shows that what rsockets keeps for itself is not the program's leak. */
+BUG(leak_rsocket, "ib", "warning: leak: CM id #")
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int fd = rsocket(AF_INET, SOCK_STREAM, 0);
+
+	MUST(fd >= 0 && !rbind(fd, (struct sockaddr *)&address, sizeof(address)));
+	if (fixed)
+		rclose(fd);
 }
 
 BUG(leak_cqs, "ib", "warning: leak: CQ #")
