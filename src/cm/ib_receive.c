@@ -266,9 +266,12 @@ static struct vb_ib_connection *addressee(const struct vb_ib_path *path,
 
 	if (!connection || vb_cm_is_datagram(connection->id) != (message->kind == VB_IB_SIDR_REP))
 		return NULL;
-	/* A rejection for want of a connection has no sender. */
-	if (connection->state == VB_IB_REQ_SENT ||
-	    (message->kind == VB_IB_REJ && !message->sender_id))
+	/* A request that is repeated or made again may find a listener, and its first refusal be
+	 * late. */
+	if (message->kind == VB_IB_REJ && message->status == VB_IB_NO_LISTENER &&
+	    message->transaction != connection->transaction)
+		return NULL;
+	if (connection->state == VB_IB_REQ_SENT)
 		return connection;
 	return message->sender_id == connection->peer_number ? connection : NULL;
 }

@@ -1,6 +1,8 @@
 /* The reliable transport, packet by packet. */
 #include <linux/sock_diag.h>
 
+#include "drivers/ibta/mad.h"
+#include "harness/cm.h"
 #include "mock.h"
 
 #define ACK VB_IB_ACK_WITHOUT_CREDITS
@@ -214,6 +216,36 @@ static void a_peer_without_a_core_outlasts_the_timeout(void **state)
 	peer_finish(end->peer);
 }
 
+static void send_message(struct mock *mock, const struct vb_ib_message *message)
+{
+	mock_build(mock, PACKET(VB_IB_UD | VB_IB_SEND_ONLY, .qpn = VB_MAD_QPN, .qkey = VB_MAD_QKEY,
+				.size = VB_MAD_SIZE));
+	ibta_mad_encode(mock->bytes + VB_BTH_SIZE + VB_DETH_SIZE, message, &mock->route);
+	mock_seal(mock);
+	mock_emit(mock);
+}
+
+static void a_refusal_that_a_reply_has_overtaken_is_ignored(void **state)
+{
+	struct mock *mock = mock_open("127.0.0.9");
+	struct rdma_cm_id *id = call("127.0.0.9", htons(1), USUAL);
+	struct vb_ib_packet packet = mock_next(mock);
+	struct vb_ib_message request;
+
+	assert_true(ibta_mad_decode(packet.payload, packet.size, &request));
+	struct vb_ib_message reply = { request.transaction, .receiver_id = request.sender_id },
+			     refusal = reply;
+
+	reply.kind = VB_IB_REP;
+	reply.sender_id = reply.qpn = MOCK_QPN;
+	send_message(mock, &reply);
+	expect_cm(id, ESTABLISHED);
+	refusal.kind = VB_IB_REJ;
+	refusal.status = NO_LISTENER;
+	send_message(mock, &refusal);
+	expect_no_cm(id);
+}
+
 RUN_TESTS(TEST(a_silent_peer_gets_each_retry_once),
 	  TEST(an_unheard_sender_does_not_keep_the_window),
 	  TEST(a_message_is_cut_and_resent_from_the_gap), TEST(an_rnr_nak_is_obeyed),
@@ -223,4 +255,5 @@ RUN_TESTS(TEST(a_silent_peer_gets_each_retry_once),
 	  TEST(a_lost_response_is_asked_for_again), TEST(a_read_is_repeated_one_part_at_a_time),
 	  TEST(a_sender_does_not_overflow_a_default_socket),
 	  TEST(a_long_read_asks_for_no_more_than_a_socket_holds),
-	  TEST(a_peer_without_a_core_outlasts_the_timeout))
+	  TEST(a_peer_without_a_core_outlasts_the_timeout),
+	  TEST(a_refusal_that_a_reply_has_overtaken_is_ignored))
