@@ -230,6 +230,8 @@ static void a_response_can_be_rejected(void **state)
 
 static void a_withdrawn_request_cannot_be_accepted(void **state)
 {
+	/* The withdrawal is one REJ, which nothing acknowledges and a later request may overtake.
+	 */
 	require(IB_CM | LOSSLESS);
 
 	struct ids ids = ids_requested(USUAL);

@@ -112,6 +112,7 @@ static void unclaimed_requests_go_with_their_listener(void **state)
 
 static void a_destroyed_id_rejects_or_disconnects(void **state)
 {
+	/* A destroyed id is not there to repeat its REJ or DREQ. */
 	require(LOSSLESS);
 
 	struct ids asked = ids_requested(USUAL), connected = ids_connected();
@@ -189,6 +190,7 @@ static int reject_then_accept(void *listener)
 
 static void endpoints_are_synchronous(void **state)
 {
+	/* If the REJ is lost, the repeated request finds its id destroyed, and is taken for new. */
 	require(LOSSLESS);
 
 	struct rdma_cm_id *listener = endpoint(RAI_PASSIVE, 0);

@@ -340,6 +340,7 @@ static void large_read_before_a_fault_succeeds(void **state)
 	const size_t size = 4 * MIB;
 	bool local = row->status == IBV_WC_LOC_PROT_ERR;
 
+	/* A responder that is in error does not repeat the lost part of an earlier answer. */
 	require(local ? 0 : LOSSLESS);
 
 	struct pair p = pair_open(SETUP(.size = size));

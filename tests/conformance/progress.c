@@ -162,7 +162,6 @@ static void send_succeeds_though_the_receiver_at_once(void **state)
 {
 	const struct departure *row = *state;
 
-	require(row->body == receive_one ? 0 : LOSSLESS);
 	for (int round = 0; round < 10; round++) {
 		struct end *end = peer_start(DEFAULTS, row->body);
 

@@ -25,7 +25,7 @@ endfunction()
 
 add_isolated_test(roce.networks ${CMAKE_CURRENT_SOURCE_DIR}/networks ${PROJECT_BINARY_DIR})
 
-foreach(command "ibv_devinfo -v" "ibv_rc_pingpong -e" "rping -P" ucmatose rdma_server udaddy
+foreach(command "ibv_devinfo -v" "ibv_rc_pingpong -e" ibv_xsrq_pingpong "rping -P" ucmatose rdma_server udaddy
 		"ib_send_bw -c UD -s 4096" ib_write_lat "ib_write_bw -R -b -q4" "ib_read_bw -b" ib_atomic_bw)
 	string(REPLACE " " "" name ${command})
 	separate_arguments(command)

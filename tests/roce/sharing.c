@@ -1,7 +1,10 @@
 /* One user's processes share port 4791, whichever of them are stopped or killed. */
 #include <arpa/inet.h>
 #include <netinet/udp.h>
+#include <poll.h>
+#include <signal.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "harness/cm.h"
 #include "mock.h"
@@ -102,19 +105,71 @@ static void one_that_is_stopped_on_its_way_in_takes_no_packets(void **state)
 	write_and_read_back(join());
 }
 
-static void talk_to_itself(struct peer *parent, const void *arg)
-{
-	struct ids ids = ids_connected();
-
-	send_between(ids.a->qp, ids.b->qp);
-	meet(parent);
-}
-
 static void stay_in_the_group(struct peer *parent, const void *arg)
 {
 	in_port_t port = rdma_get_src_port(new_listener());
 
 	tell(parent, &port, sizeof(port));
+	meet(parent);
+}
+
+static void receive_and_exit(struct end *end)
+{
+	post_recv(end, .length = 8);
+	meet(end->peer);
+	expect_ok(end->recv_cq, 0);
+	_exit(0);
+}
+
+static void send_when_told(struct peer *parent, const void *arg)
+{
+	struct end *end = peer_start(DEFAULTS, receive_and_exit);
+
+	meet(end->peer);
+	peer_stop(end->peer);
+	post(end, .op = IBV_WR_SEND, .length = 8);
+	tell(parent, &end->peer->pid, sizeof(pid_t));
+	expect_ok(end->send_cq, 0);
+}
+
+static bool has_ended(pid_t pid)
+{
+	struct pollfd end = { (int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0 };
+	bool ended = poll(&end, 1, DEADLINE_MS) == 1;
+
+	close(end.fd);
+	return ended;
+}
+
+/* Whoever gets the ack in its place is stopped, or is the one that ends. */
+static void an_ack_that_strays_outlives_its_sender(void **state)
+{
+	for (int round = 0; round < 4; round++) {
+		struct peer *elders[] = { peer_fork(stay_in_the_group, NULL),
+					  peer_fork(stay_in_the_group, NULL) };
+		pid_t receiver;
+		in_port_t port;
+
+		hear(elders[0], &port, sizeof(port));
+		hear(elders[1], &port, sizeof(port));
+		struct peer *sender = peer_fork(send_when_told, NULL);
+
+		hear(sender, &receiver, sizeof(receiver));
+		peer_stop(sender);
+		peer_kill(elders[0]);
+		peer_kill(elders[1]);
+		assert_ok(kill(receiver, SIGCONT));
+		assert_true(has_ended(receiver));
+		peer_continue(sender);
+		peer_join(sender);
+	}
+}
+
+static void talk_to_itself(struct peer *parent, const void *arg)
+{
+	struct ids ids = ids_connected();
+
+	send_between(ids.a->qp, ids.b->qp);
 	meet(parent);
 }
 
@@ -194,6 +249,46 @@ static void each_request_finds_its_listener(void **state)
 	}
 }
 
+static void accept_and_exit(struct peer *parent, const void *arg)
+{
+	struct rdma_cm_id *listener = new_listener();
+	in_port_t port = rdma_get_src_port(listener);
+
+	tell(parent, &port, sizeof(port));
+	struct rdma_cm_id *id = with_qp(next_request(listener).event.id);
+
+	meet(parent);
+	meet(parent);
+	assert_ok(rdma_accept(id, USUAL));
+	_exit(0);
+}
+
+static void call_until_disconnected(struct peer *parent, const void *port)
+{
+	struct rdma_cm_id *id = call(NULL, *(const in_port_t *)port, USUAL);
+	enum rdma_cm_event_type event = next_event(id->channel).event.event;
+
+	if (event == RDMA_CM_EVENT_ESTABLISHED)
+		expect_cm(id, DISCONNECTED);
+	else
+		assert_int_equal(event, RDMA_CM_EVENT_REJECTED);
+}
+
+static void a_server_that_died_before_its_reply_was_read_is_missed(void **state)
+{
+	struct peer *server = peer_fork(accept_and_exit, NULL);
+	in_port_t port;
+
+	hear(server, &port, sizeof(port));
+	struct peer *client = peer_fork(call_until_disconnected, &port);
+
+	meet(server);
+	peer_stop(client);
+	peer_finish(server);
+	peer_continue(client);
+	peer_join(client);
+}
+
 static void receive_one(struct end *end)
 {
 	post_recv(end, .length = 100);
@@ -248,6 +343,8 @@ RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die
 	  TEST(one_dies_far_from_the_only_one_that_runs),
 	  TEST(one_that_moved_while_stopped_carries_on),
 	  TEST(one_that_is_stopped_on_its_way_in_takes_no_packets),
+	  TEST(an_ack_that_strays_outlives_its_sender),
 	  TEST(one_that_cannot_read_the_roster_leaves_the_filter_alone),
-	  TEST(packets_that_gro_has_joined_are_parted), TEST(a_newcomer_needs_nobody_awake),
-	  TEST(each_request_finds_its_listener))
+	  TEST(packets_that_gro_has_joined_are_parted),
+	  TEST(a_server_that_died_before_its_reply_was_read_is_missed),
+	  TEST(a_newcomer_needs_nobody_awake), TEST(each_request_finds_its_listener))

@@ -55,8 +55,12 @@ void ibta_ack_last(struct ibta_qp *qp)
 void ibta_ack_owe(struct ibta_qp *qp)
 {
 	struct ibta_conversation *talk = &qp->talk;
+	const struct ibta_driver *driver = qp->node->driver;
 	bool answers_us = talk->posted && qp->rx.msn - talk->msn == 1;
 
+	if (driver->write_receipt && !qp->rx.unsent)
+		driver->write_receipt(qp->core.ibv.qp_num, qp->core.attr.dest_qp_num,
+				      qp->rx.psn - 1);
 	talk->rounds = answers_us ? MIN(talk->rounds + 1, ROUNDS_TO_TRUST) : 0;
 	talk->posted = false;
 	talk->msn = qp->rx.msn;

@@ -40,6 +40,13 @@ struct ibta_driver {
 	int (*publish)(void *channel, const union ibv_gid *local, uint32_t service);
 	/* Optional: such a descriptor has been opened or closed. */
 	int (*services_changed)(void *channel);
+	/*
+	 * Optional, for queue pairs whose peer is watched: a copy of the latest ack, which can be
+	 * read even when the ack was lost and its sender has gone.
+	 */
+	void (*write_receipt)(uint32_t qpn, uint32_t peer_qpn, uint32_t psn);
+	bool (*read_receipt)(const union ibv_gid *host, uint32_t peer_qpn, uint32_t qpn,
+			     uint32_t *psn);
 	/* Optional: from now on a received route needs its traffic class and hop limit. */
 	void (*expect_datagrams)(void *channel);
 };

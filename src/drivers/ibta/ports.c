@@ -24,7 +24,9 @@ struct ibta_name ibta_name(const char *scope, const char *format, ...)
 {
 	struct ibta_name name;
 	va_list arguments;
-	int lead = snprintf(name.text, sizeof(name.text), "verbena/%u/%s/", geteuid(), scope);
+	int lead = scope[0] == '/' ? snprintf(name.text, sizeof(name.text), "verbena%s/", scope)
+				   : snprintf(name.text, sizeof(name.text), "verbena/%u/%s/",
+					      geteuid(), scope);
 
 	va_start(arguments, format);
 	(void)vsnprintf(name.text + lead, sizeof(name.text) - (size_t)lead, format, arguments);
@@ -106,6 +108,15 @@ static size_t find_addresses(const struct vb_cm_binding *cm, struct ibta_hold ho
 	return count;
 }
 
+static bool is_another_users(const char *name)
+{
+	int fd = vb_local_connect(NULL, name);
+
+	vb_fd_close(fd);
+	return fd == -EACCES;
+}
+
+/* Another user's port is no obstacle. If the address is in use too, opening it says so. */
 static int claim(const struct vb_cm_binding *cm, struct ibta_hold *hold)
 {
 	struct ibta_name name = ibta_name(driver_of(cm)->scope(), "port/%s/%u",
@@ -113,7 +124,7 @@ static int claim(const struct vb_cm_binding *cm, struct ibta_hold *hold)
 
 	if (hold->claim < 0)
 		hold->claim = vb_local_listen(NULL, name.text);
-	return MIN(hold->claim, 0);
+	return hold->claim == -EADDRINUSE && is_another_users(name.text) ? 0 : MIN(hold->claim, 0);
 }
 
 /* Linux has an error of its own for a port that a wildcard holds, so a wildcard leaves a sign. */

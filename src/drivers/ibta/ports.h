@@ -20,7 +20,7 @@ struct ibta_name {
 	char text[108];
 };
 
-/* A name under verbena/USER/SCOPE/. */
+/* A name under verbena/USER/SCOPE/. A scope that starts with a slash is common to all users. */
 VB_PRINTF(2) struct ibta_name ibta_name(const char *scope, const char *format, ...);
 
 bool ibta_reaches(const struct vb_device *device, const union vb_address *local,

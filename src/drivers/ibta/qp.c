@@ -102,6 +102,8 @@ static int connect_to(struct ibta_qp *qp, const struct ibv_ah_attr *address, uin
 
 	if (!peer)
 		return -ENOMEM;
+	if (qp->node->driver->write_receipt && vb_qp_is_reliable(&qp->core))
+		qp->node->driver->watch(&path.route.destination, peer->block);
 	leave_peer(qp);
 	ibta_peer_put(qp->peer);
 	qp->peer = peer;
@@ -150,6 +152,7 @@ void ibta_qp_moved(struct vb_qp *core, enum ibv_qp_state from)
 	if (core->state == IBV_QPS_ERR || core->state == IBV_QPS_RESET)
 		stop(qp);
 	if (core->state == IBV_QPS_RESET) {
+		qp->reused |= qp->peer != NULL;
 		ibta_peer_put(qp->peer);
 		qp->rx = (struct ibta_responder){ 0 };
 		qp->talk = (struct ibta_conversation){ 0 };

@@ -77,6 +77,7 @@ struct ibta_qp {
 	struct ibta_peer *peer;
 	uint32_t mtu;
 	uint32_t read_span; /* the most packets that one Read request asks for */
+	bool reused;	    /* it has had a peer, and has been reset since */
 
 	struct vb_list job;  /* on the node's `due` or `later` */
 	struct vb_list turn; /* on the peer's `waiting` */

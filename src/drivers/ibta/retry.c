@@ -164,6 +164,19 @@ static void bear_silence(struct ibta_qp *qp)
 	wait_for_progress(qp, 2 * tx->interval);
 }
 
+/* A reused queue pair might find the receipt of an earlier life, with the same PSNs. */
+static void look_for_receipt(struct ibta_qp *qp)
+{
+	const struct ibta_driver *driver = qp->node->driver;
+	struct vb_ib_packet ack = { .syndrome = VB_IB_ACK_WITHOUT_CREDITS };
+
+	if (driver->read_receipt && !qp->reused &&
+	    driver->read_receipt(&qp->path.route.destination, qp->core.attr.dest_qp_num,
+				 qp->core.ibv.qp_num, &ack.psn) &&
+	    ack.psn - qp->tx.acked < qp->tx.top - qp->tx.acked)
+		ibta_response_arrives(qp, &ack);
+}
+
 /* Silence is the sum of the timer's intervals, so time for which we were stopped is not in it. */
 static void check_progress(struct vb_timer *timer)
 {
@@ -173,6 +186,11 @@ static void check_progress(struct vb_timer *timer)
 	/* The answer may be waiting in the socket. */
 	if (!tx->progressed && tx->acked != tx->top)
 		vb_progress(VB_PASS_THOROUGH);
+	if (!tx->progressed && tx->acked != tx->top &&
+	    tx->silence + tx->interval >= LONGEST_STALL) {
+		look_for_receipt(qp);
+		ibta_finish(qp->node, VB_PASS_THOROUGH);
+	}
 	if (tx->acked == tx->top || vb_timer_running(timer))
 		return;
 	if (!tx->progressed) {

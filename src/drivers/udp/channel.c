@@ -222,6 +222,14 @@ int udp_send_afresh(struct udp_channel *channel, const struct vb_route *route,
 	return result;
 }
 
+static bool is_for_the_group(const struct vb_frame *frame)
+{
+	if (vb_get_be24(frame->bytes + VB_BTH_QPN_AT) == VB_MULTICAST_QPN)
+		return true;
+	ibta_link_drops(&vb_udp_driver, IBTA_DROP_NO_QP);
+	return false;
+}
+
 static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
 		    const struct vb_frame *frame, uint16_t likely_id)
 {
@@ -231,7 +239,7 @@ static bool is_ours(struct udp_channel *channel, const struct vb_route *route,
 					    &channel->memo) < 0))
 		ibta_link_drops(&vb_udp_driver, IBTA_DROP_CORRUPT);
 	else if (vb_unlikely(channel->multicast))
-		return vb_get_be24(frame->bytes + VB_BTH_QPN_AT) == VB_MULTICAST_QPN;
+		return is_for_the_group(frame);
 	else if (vb_unlikely(udp_is_probe(frame)))
 		udp_probe_arrives(channel, route, frame);
 	else if (vb_unlikely(udp_addressee(&channel->roster, frame) != udp_self.block))

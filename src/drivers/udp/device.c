@@ -61,5 +61,7 @@ const struct ibta_driver vb_udp_driver = {
 	.scope = scope,
 	.publish = publish,
 	.services_changed = services_changed,
+	.write_receipt = udp_write_receipt,
+	.read_receipt = udp_read_receipt,
 	.expect_datagrams = udp_expect_datagrams,
 };

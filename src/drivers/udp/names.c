@@ -1,9 +1,10 @@
 /*
- * Under verbena/USER/udp/, a process holds these names:
+ * Under verbena/udp/, a process holds these names:
  *   block/BLOCK                          its QP numbers, and the way to reach it
  *   port/ADDRESS/SERVICE                 a port of the connection manager
  *   ADDRESS/index/BLOCK/INDEX            where its socket is in the address's group
  *   ADDRESS/service/BLOCK/SERVICE        that it listens there
+ * They do not name the user, who has another id in each user namespace but one group of sockets.
  * Another user can forge them, and so lead packets to the wrong one of our processes, but no
  * further.
  */
@@ -40,6 +41,29 @@ int udp_publish_service(const struct udp_channel *channel, uint32_t service)
 {
 	return vb_local_listen(NULL,
 			       udp_name(channel, "service/%u/%u", udp_self.block, service).text);
+}
+
+struct search {
+	char part[32];
+	bool found;
+};
+
+static void look_in(const char *name, void *context)
+{
+	struct search *search = context;
+
+	search->found |= strstr(name, search->part) != NULL;
+}
+
+bool udp_is_member(const union ibv_gid *host, uint32_t block)
+{
+	union vb_address address = udp_socket_address(host, 0, 0);
+	struct search search = { 0 };
+
+	(void)snprintf(search.part, sizeof(search.part), "/index/%u/", block);
+	vb_local_list(udp_name(NULL, "%s%%", vb_address_text(&address).text).text, look_in,
+		      &search);
+	return search.found;
 }
 
 static void add_service(struct udp_roster *roster, struct udp_service service)

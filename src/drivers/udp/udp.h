@@ -12,7 +12,7 @@
 #include "os/udp.h"
 #include "wire/ib.h"
 
-#define UDP_SCOPE "udp"
+#define UDP_SCOPE "/udp"
 #define UDP_NO_INDEX UINT32_MAX
 #define UDP_NO_BLOCK 0
 #define UDP_LARGEST_PACKET (4096 + VB_IB_OVERHEAD)
@@ -78,6 +78,8 @@ VB_PRINTF(2) struct ibta_name udp_name(const struct udp_channel *channel, const 
 /* These two return a socket that holds the name. */
 int udp_publish_index(const struct udp_channel *channel, uint32_t index);
 int udp_publish_service(const struct udp_channel *channel, uint32_t service);
+/* Whether that block has a socket at the address. It reads all the names. */
+bool udp_is_member(const union ibv_gid *host, uint32_t block);
 /* Reads the channel's roster afresh, and returns 1 if it has changed. On failure the old stays. */
 int udp_roster_read(struct udp_channel *channel);
 
@@ -125,6 +127,16 @@ void udp_groups_forget(void);
 void udp_stray_keep(struct udp_channel *channel, const struct vb_route *route,
 		    const struct vb_frame *frame);
 void udp_strays_finish(struct udp_channel *channel);
+
+/* receipts.c */
+int udp_receipts_open(void);
+/* Sends our block, with the descriptor that the other end adopts. */
+int udp_receipts_send(int socket);
+void udp_receipts_adopt(uint32_t block, int fd);
+void udp_write_receipt(uint32_t qpn, uint32_t peer_qpn, uint32_t psn);
+bool udp_read_receipt(const union ibv_gid *host, uint32_t peer_qpn, uint32_t qpn, uint32_t *psn);
+void udp_receipts_close(void);
+void udp_receipts_forget(void);
 
 /* ties.c */
 int udp_join(char why[VB_LINK_WHY]);
