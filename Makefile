@@ -22,7 +22,6 @@ JOBS := $(shell nproc)
 WERROR := OFF
 PREFIX := /usr/local
 PAIRS := 5
-TRIES := 1
 SEEDS := 1 2 3
 SECONDS := 600
 PEERS ?= $(CURDIR)/.peers
@@ -44,8 +43,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 	-DCMAKE_TARGET_MESSAGES=OFF -DSANITIZE=$(SANITIZE) -DWERROR=$(WERROR) -DPEERS="$$PEERS" $(1) \
 	>/dev/null
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
-ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS) \
-	--repeat until-pass:$(TRIES)
+ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS)
 
 .PHONY: all demo tests test lossy link soak fuzz chaos peers bench bench-siw bench-rxe interop lint install package clean
 
