@@ -48,7 +48,8 @@ static void refuse_allocations(unsigned int after, long count)
 {
 	plight->allocations_left = after;
 	plight->refusals_left = count;
-	is_starved = plight->begun = true;
+	is_starved = true;
+	plight->begun = true;
 }
 
 static void refuse_one_allocation(unsigned int after)
