@@ -71,6 +71,11 @@ lossy: tests
 
 soak: tests
 	@$(ctest) -L soak -R "$${ONLY:-.}" --verbose
+ifeq ($(SANITIZE)$(ONLY),)
+	@$(MAKE) soak SANITIZE=thread ONLY=walk
+	@$(MAKE) soak SANITIZE=address ONLY=walk
+	@$(MAKE) fuzz
+endif
 
 fuzz: override SANITIZE := fuzzer
 fuzz: override BUILD := build-fuzzer

@@ -47,3 +47,7 @@ add_soak_test(scale_regions QUICK 10000 LONG 100000 random)
 add_soak_test(scale_mesh QUICK 6 LONG 64 random)
 add_soak_test(scale_message QUICK 16 LONG 2048 random)
 add_soak_test(scale_purge QUICK 100000 LONG 10000000 random DEVICES ib)
+
+add_soak_test(walk QUICK 10000 LONG 1000000 random)
+file(GLOB sources CONFIGURE_DEPENDS walk/*.c)
+target_sources(soak_walk PRIVATE ${sources})
