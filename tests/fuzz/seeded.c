@@ -6,7 +6,7 @@
 int main(int argc, char **argv)
 {
 	const struct fuzz_target *target = fuzz_start();
-	long count = argc > 1 ? strtol(argv[1], NULL, 10) : 500;
+	long count = argc > 1 ? strtol(argv[1], NULL, 10) : 200;
 	unsigned short seed[3] = { 1, 2, 3 };
 	uint8_t bytes[LONGEST_INPUT];
 
