@@ -11,3 +11,7 @@ set_target_properties(example_early_free PROPERTIES OUTPUT_NAME early_free)
 
 add_library(example_fifo_link MODULE fifo_link.c)
 set_target_properties(example_fifo_link PROPERTIES PREFIX "" OUTPUT_NAME fifo_link)
+
+add_executable(example_connectx connectx.c)
+target_link_libraries(example_connectx PRIVATE mlx4 ibverbs)
+set_target_properties(example_connectx PROPERTIES OUTPUT_NAME connectx)

@@ -25,7 +25,7 @@ function(add_preload_name target)
 			$<TARGET_FILE_NAME:${target}> verbena-$<TARGET_FILE_NAME:${target}>)
 endfunction()
 
-# Our libNAME.so.1, and an empty libNAME.so that leads dlopen("libNAME.so") to it.
+# Our libNAME.so.1.
 function(add_drop_in name)
 	file(GLOB sources CONFIGURE_DEPENDS abi/${name}/*.c)
 	set(map ${CMAKE_CURRENT_SOURCE_DIR}/abi/${name}/lib${name}.map)
@@ -34,7 +34,10 @@ function(add_drop_in name)
 	target_link_options(vb_${name} PRIVATE LINKER:--version-script=${map})
 	set_target_properties(vb_${name} PROPERTIES LINK_DEPENDS ${map})
 	add_preload_name(vb_${name})
+endfunction()
 
+# An empty libNAME.so that leads dlopen("libNAME.so") to that.
+function(add_alias name)
 	add_runtime_library(vb_${name}_alias lib${name}.so abi/alias.c)
 	target_link_libraries(vb_${name}_alias PRIVATE -Wl,--no-as-needed vb_${name})
 	add_preload_name(vb_${name}_alias)
@@ -50,7 +53,7 @@ add_custom_target(vb_build_id DEPENDS build_id.h)
 # Everything with state. Unit tests link these objects too.
 file(GLOB sources CONFIGURE_DEPENDS
 	util/*.c os/*.c config/*.c wire/*.c core/*.c drivers/*.c
-	drivers/*/*.c cm/*.c chaos/*.c check/*.c trace/*.c observers.c)
+	drivers/*/*.c cm/*.c chaos/*.c check/*.c trace/*.c connectx/*.c observers.c)
 add_library(vb_objects OBJECT ${sources})
 add_dependencies(vb_objects vb_build_id)
 target_include_directories(vb_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -61,6 +64,9 @@ target_link_options(vb_library PRIVATE
 
 add_drop_in(ibverbs)
 add_drop_in(rdmacm vb_ibverbs)
+add_drop_in(mlx4 vb_ibverbs)
+add_alias(ibverbs)
+add_alias(rdmacm)
 file(GLOB sources CONFIGURE_DEPENDS rsocket/*.c)
 target_sources(vb_rdmacm PRIVATE ${sources})
 

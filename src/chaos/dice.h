@@ -18,6 +18,8 @@ enum vb_chaos_topic {
 	VB_CHAOS_CM_EVENT,
 	VB_CHAOS_DRAIN_MARKER,
 	VB_CHAOS_PACKET,
+	VB_CHAOS_PREFETCH,
+	VB_CHAOS_ENTRY_READ,
 };
 
 struct vb_chaos_question {

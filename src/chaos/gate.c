@@ -91,7 +91,7 @@ static void send_posted(struct vb_qp *qp, struct vb_send *send)
 			 vb_outage_delay(shadow);
 
 	if ((!delay && !qp->cut_off) || send->status || qp->state >= IBV_QPS_SQE ||
-	    (VB_BIT(send->opcode) & VB_LOCAL_OPCODES))
+	    vb_send_is_local(send))
 		return;
 	struct held_send *held = malloc(sizeof(*held));
 

@@ -173,6 +173,7 @@ void vb_regions_forget(void);
 void vb_fault_denied(const struct vb_access *access, int denial, const char *cause);
 void vb_fault_failed(struct vb_qp *qp, enum ibv_wc_status status, const struct vb_send *send);
 void vb_fault_mismatched(struct vb_qp *qp, const char *why);
+void vb_fault_ring_misused(struct vb_qp *qp, enum vb_ring_fault fault, const char *why);
 void vb_fault_overrun(struct vb_cq *cq, const struct vb_cqe *lost);
 void vb_fault_flushed(struct vb_record *record);
 void vb_fault_polled(struct vb_cq *cq, struct ibv_wc *wc, int count);

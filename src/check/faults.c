@@ -116,6 +116,23 @@ void vb_fault_mismatched(struct vb_qp *qp, const char *why)
 	vb_finding_report(&finding, "%s: %s", record->name, why);
 }
 
+void vb_fault_ring_misused(struct vb_qp *qp, enum vb_ring_fault fault, const char *why)
+{
+	static const enum vb_rule rules[] = {
+		[VB_RING_MISSING_STAMP] = VB_RULE_MISSING_STAMP,
+		[VB_RING_EARLY_OWNER] = VB_RULE_EARLY_OWNER,
+		[VB_RING_HEADROOM] = VB_RULE_HEADROOM_USED,
+		[VB_RING_MALFORMED] = VB_RULE_MALFORMED_ENTRY,
+	};
+	const struct vb_record *record = vb_record_of(qp);
+	struct vb_finding finding = { .rule = rules[fault] };
+
+	if (!record)
+		return;
+	vb_finding_history(&finding, record);
+	vb_finding_report(&finding, "%s: %s", record->name, why);
+}
+
 static struct vb_record *find_qp(const struct vb_cq *cq, uint32_t qp_num)
 {
 	vb_list_each(qp, &vb_context_of(cq->ibv.context)->objects[VB_QP], struct vb_qp, object.node)

@@ -237,6 +237,7 @@ int vb_check_start(const struct vb_config *config)
 		.polled = vb_fault_polled,
 		.failed = vb_fault_failed,
 		.mismatched = vb_fault_mismatched,
+		.ring_misused = vb_fault_ring_misused,
 		.overrun = vb_fault_overrun,
 		.cm_taken = vb_lifetime_event_taken,
 		.event_taken = vb_events_taken,

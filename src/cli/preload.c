@@ -21,8 +21,13 @@ const char *const vb_preload_variables[] = { "LD_PRELOAD", "LD_LIBRARY_PATH", "A
 					     NULL };
 
 static const char *const libraries[] = {
-	"libverbena-shim.so", "libibverbs.so.1", "librdmacm.so.1",
-	"libibverbs.so",      "librdmacm.so",	 NULL,
+	"libverbena-shim.so",
+	"libibverbs.so.1",
+	"librdmacm.so.1",
+	"libibverbs.so",
+	"librdmacm.so",
+	"libmlx4.so.1",
+	NULL,
 };
 
 char *vb_library_folder(void)

@@ -157,6 +157,11 @@ int vb_object_remove(struct vb_context *context, struct vb_object *object)
 		return vb_refuse(EBUSY, "cannot destroy an object with %u users", object->users);
 	if (object->handle)
 		vb_hook(dying, object->kind, object->handle);
+	struct vb_adapter *adapter = object->adapter;
+
+	object->adapter = NULL;
+	if (adapter)
+		adapter->release(adapter);
 	vb_list_each(queued, &object->unread, struct async_event, owned)
 		drop_event(context, queued);
 	vb_list_remove(&object->node);

@@ -76,6 +76,8 @@ int vb_cq_resize(struct vb_cq *cq, int size)
 	vb_cq_close_holes(cq);
 	uint32_t waiting = cq->head - cq->tail;
 
+	if (cq->object.adapter)
+		return vb_refuse(EOPNOTSUPP, "a CQ whose ring the program holds keeps its size");
 	if (size < 1 || size > most || (uint32_t)size < waiting)
 		return vb_refuse(EINVAL, "a CQ size of %d is not within %u to %d", size,
 				 MAX(waiting, 1), most);
@@ -234,17 +236,33 @@ static bool overflow(struct vb_cq *cq)
 	return false;
 }
 
+VB_OUT_OF_LINE static void publish_next(struct vb_cq *cq, bool solicited)
+{
+	struct vb_adapter *adapter = cq->object.adapter;
+
+	if (adapter && cq->head - cq->tail == cq->mask)
+		adapter->make_room(adapter);
+	if ((cq->head - cq->tail == cq->mask || cq->overrun) && !overflow(cq))
+		return;
+	if (adapter)
+		adapter->show(adapter, vb_cq_next(cq), solicited);
+	vb_cq_advance(cq, solicited);
+}
+
 void vb_cq_deliver(struct vb_cq *cq, const struct vb_cqe *entry, bool solicited)
 {
 	if (cq->head - cq->tail == cq->mask)
 		vb_cq_close_holes(cq);
 	*vb_cq_next(cq) = *entry;
-	if ((cq->head - cq->tail != cq->mask && !cq->overrun) || overflow(cq))
-		vb_cq_advance(cq, solicited);
+	publish_next(cq, solicited);
 }
 
 void vb_cq_publish_slowly(struct vb_cq *cq, bool solicited)
 {
+	if (cq->object.adapter && !vb_observed()) {
+		publish_next(cq, solicited);
+		return;
+	}
 	/* A copy, because an observer may deliver others first. */
 	struct vb_cqe entry = *vb_cq_next(cq);
 

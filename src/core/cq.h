@@ -43,7 +43,7 @@ struct vb_cq {
 	uint32_t head, tail;
 	enum vb_arming arming;
 	bool overrun, ignores_overrun, timed;
-	bool irregular; /* overrun, or the process is observed */
+	bool irregular; /* overrun, adapted, or the process is observed */
 	struct vb_cq_chains chains;
 
 	/* For the extended interface: whose batch it is, and the completion that it has reached. */

@@ -98,6 +98,8 @@ void vb_cq_close_holes(struct vb_cq *cq)
 
 void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
 {
+	if (cq->object.adapter)
+		return;
 	if (cq->head - cq->tail <= FEW_ENTRIES || !chain_all(cq)) {
 		sweep(cq, qp_num, NULL);
 		return;
@@ -118,5 +120,6 @@ void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
 
 void vb_cq_purge_queue(struct vb_cq *cq, const uint32_t *freed)
 {
-	sweep(cq, NO_QP, freed);
+	if (!cq->object.adapter)
+		sweep(cq, NO_QP, freed);
 }

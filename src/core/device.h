@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "core/adapter.h"
 #include "core/driver.h"
 #include "core/event_queue.h"
 #include "core/newer.h"
@@ -70,6 +71,7 @@ struct vb_object {
 	unsigned int users;	   /* objects that must be destroyed first */
 	unsigned int async_events; /* taken by the program, which must acknowledge as many */
 	struct vb_list unread;	   /* those that it has yet to take */
+	struct vb_adapter *adapter;
 	/* Destroys and frees an object that is still there when its context closes. */
 	void (*discard)(struct vb_object *object);
 };

@@ -11,6 +11,7 @@
 #include "os/fd.h"
 #include "os/process.h"
 #include "os/thread.h"
+#include "util/bet.h"
 #include "util/number.h"
 
 /* A quicker tick disturbs the polling program more than it helps. */
@@ -32,7 +33,8 @@ static struct {
 	enum vb_attention attention;
 	/* The program polled since the engine last looked. The engine looks without the lock. */
 	atomic_bool polled;
-	bool program_woken;
+	bool program_woken, program_spins_outside;
+	struct vb_bet core_comes_back;
 	unsigned int empty_polls, eager_yields;
 	unsigned int peer_core; /* plus one, so that zero is none */
 	unsigned int holders;
@@ -128,6 +130,13 @@ static bool make_way_for_peer(void)
 	       yield_core() < YIELD_THAT_WAS_KEPT;
 }
 
+/* The program may be waiting for this very core. One that never yields would keep it too long. */
+static void lend_core(void)
+{
+	if (engine.program_spins_outside && vb_bet_place(&engine.core_comes_back))
+		vb_bet_settle(&engine.core_comes_back, yield_core() < YIELD_THAT_WAS_KEPT);
+}
+
 /* Spins while traffic flows, until the program takes over or is about to. */
 static void serve(uintptr_t life, struct vb_spin *spin)
 {
@@ -138,6 +147,10 @@ static void serve(uintptr_t life, struct vb_spin *spin)
 	while (now - last_work < vb_spin_budget(spin)) {
 		bool worked = false;
 
+		if (waited)
+			lend_core();
+		if (engine.life != life)
+			return;
 		for (int pass = 0; pass < PASSES_PER_CLOCK && !worked; pass++) {
 			worked = vb_progress(VB_PASS_THOROUGH);
 			/* Only work that came while we waited shows that waiting pays. */
@@ -311,6 +324,11 @@ void vb_program_woken(void)
 	engine.program_woken = true;
 }
 
+void vb_program_spins_outside(bool may)
+{
+	engine.program_spins_outside = may;
+}
+
 void vb_program_spins(uint64_t duration, bool (*is_over)(void *wait), void *wait)
 {
 	uint64_t deadline = VB_NEVER;
@@ -347,6 +365,13 @@ void vb_source_add(struct vb_source *source)
 	vb_assert_locked();
 	vb_list_append(&engine.sources, &source->node);
 	source->attend(source, engine.attention);
+}
+
+void vb_source_add_first(struct vb_source *source)
+{
+	vb_source_add(source);
+	vb_list_remove(&source->node);
+	vb_list_append(engine.sources.next, &source->node);
 }
 
 void vb_source_remove(struct vb_source *source)

@@ -48,6 +48,8 @@ void vb_engine_forget(void);
 bool vb_engine_is_thread(pid_t thread);
 
 void vb_source_add(struct vb_source *source);
+/* The same, but it comes before all others in each pass. */
+void vb_source_add_first(struct vb_source *source);
 void vb_source_remove(struct vb_source *source);
 /* Peers and drivers ring this to have the engine make a pass. */
 int vb_engine_bell(void);
@@ -66,6 +68,8 @@ void vb_program_takes(void);
 bool vb_program_found(bool something);
 void vb_program_may_sleep(void);
 void vb_program_woken(void);
+/* Whether it may be spinning on queues in plain memory, which only the engine then serves. */
+void vb_program_spins_outside(bool may);
 /* Polls for the program for this long, or until its wait is over. Others get the lock meanwhile. */
 void vb_program_spins(uint64_t duration, bool (*is_over)(void *wait), void *wait);
 /* Between these, which hold the lock throughout, the caller makes progress and peers know it. */

@@ -46,6 +46,14 @@ enum vb_event_kind {
 	VB_EVENT_KINDS,
 };
 
+/* How a program can misuse a send ring that it fills by hand. */
+enum vb_ring_fault {
+	VB_RING_MISSING_STAMP,
+	VB_RING_EARLY_OWNER,
+	VB_RING_HEADROOM,
+	VB_RING_MALFORMED,
+};
+
 struct vb_observer {
 	struct vb_observer *next;
 
@@ -103,6 +111,7 @@ struct vb_observer {
 	void (*failed)(struct vb_qp *qp, enum ibv_wc_status status, const struct vb_send *send);
 	/* Its peer was set up differently, though that may not have failed anything yet. */
 	void (*mismatched)(struct vb_qp *qp, const char *why);
+	void (*ring_misused)(struct vb_qp *qp, enum vb_ring_fault fault, const char *why);
 	void (*overrun)(struct vb_cq *cq, const struct vb_cqe *lost);
 
 	void (*async_raised)(struct vb_context *context, const struct ibv_async_event *event);

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/hooks.h"
 #include "core/lock.h"
@@ -33,6 +34,24 @@ int vb_work_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t 
 	};
 	queue->slots = vb_storage_get(&queue->storage, vb_pd_of(pd), (size_t)slots * queue->stride);
 	return queue->slots ? 0 : -ENOMEM;
+}
+
+int vb_work_queue_resize(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			 uint32_t max_sge, size_t slot_size)
+{
+	struct vb_work_queue resized;
+
+	if (vb_work_queue_init(&resized, pd, depth, max_sge, slot_size))
+		return -ENOMEM;
+	for (uint32_t index = queue->freed; index != queue->posted; index++)
+		memcpy(vb_work_queue_slot(&resized, index), vb_work_queue_slot(queue, index),
+		       queue->stride);
+	resized.posted = queue->posted;
+	resized.done = queue->done;
+	resized.freed = queue->freed;
+	vb_storage_put(&queue->storage);
+	*queue = resized;
+	return 0;
 }
 
 static int check_capacity(const struct vb_device *device, const struct ibv_qp_init_attr_ex *init)
@@ -206,6 +225,7 @@ static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	qp->driver = driver;
+	qp->transmit = driver->transmit;
 	qp->device = context->device;
 	qp->pd = vb_pd_of(init->pd)->protection;
 	qp->send_cq = vb_cq_of(init->send_cq);
@@ -217,6 +237,7 @@ static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init,
 	qp->always_signal = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	qp->irregular = vb_observed();
 	qp->attr.cap = grant(init);
+	qp->inline_asked = init->cap.max_inline_data;
 	qp->deaf_to_itself = create_flags_of(init) & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		vb_builder_init(qp, (uint32_t)opcodes_asked(init->send_ops_flags));
@@ -339,6 +360,8 @@ void vb_qp_move(struct vb_qp *qp, enum ibv_qp_state state)
 		vb_log_debug("%s: QP %#x goes from %s to %s", qp->device->ibv.name, qp->ibv.qp_num,
 			     vb_qp_state_name(from), vb_qp_state_name(state));
 	vb_hook(moved, qp, from);
+	if (qp->object.adapter)
+		qp->object.adapter->moved(qp->object.adapter, from);
 	qp->driver->moved(qp, from);
 
 	if (state == IBV_QPS_RESET) {

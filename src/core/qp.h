@@ -15,6 +15,7 @@ struct vb_work_queue {
 	uint32_t done;	 /* sends that have completed; receives that were claimed */
 	uint32_t freed;	 /* given back by polling */
 	struct vb_storage storage;
+	struct vb_adapter *adapter; /* of a receive queue that has one */
 };
 
 /* A Read or atomic that the responder has accepted and not yet answered in full. */
@@ -52,6 +53,7 @@ struct vb_qp {
 		void *room_for_newer_calls[64];
 	};
 	const struct vb_driver *driver;
+	void (*transmit)(struct vb_qp *qp); /* the driver's, unless an adapter comes first */
 	struct vb_pd *pd;
 	struct vb_cq *send_cq, *recv_cq;
 	enum ibv_qp_state state; /* ibv.state is only what the program last set or asked */
@@ -81,6 +83,7 @@ struct vb_qp {
 
 	struct vb_timer after_locals;
 	struct ibv_qp_attr attr;
+	uint32_t inline_asked; /* attr.cap may grant more */
 	struct vb_device *device;
 	struct vb_xrc_role xrc;
 	struct vb_object object;
@@ -146,6 +149,9 @@ uint64_t vb_rnr_delay(uint8_t code);
 
 int vb_work_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
 		       uint32_t max_sge, size_t slot_size);
+/* Keeps the counters, and the requests that are not yet freed. Slots must not shrink. */
+int vb_work_queue_resize(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			 uint32_t max_sge, size_t slot_size);
 
 VB_INLINE void *vb_work_queue_slot(const struct vb_work_queue *queue, uint32_t index)
 {

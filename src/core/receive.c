@@ -95,6 +95,13 @@ int vb_post_srq_recv_observed(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struc
 	return -error;
 }
 
+bool vb_receives_refill(struct vb_work_queue *queue)
+{
+	if (queue->adapter)
+		queue->adapter->refill(queue->adapter);
+	return queue->done != queue->posted;
+}
+
 static void complete_in_error(struct vb_qp *qp, enum ibv_wc_status status)
 {
 	vb_receive_complete(qp, (struct ibv_wc){ .status = status, .opcode = IBV_WC_RECV }, true);

@@ -49,6 +49,8 @@ int vb_post_srq_recv_observed(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
 int vb_receive_queue_init(struct vb_work_queue *queue, struct ibv_pd *pd, uint32_t depth,
 			  uint32_t max_sge);
 void vb_receive_flush(struct vb_qp *qp);
+/* Asks the queue's adapter, if it has one. Returns whether any receive is there to claim. */
+VB_COLD bool vb_receives_refill(struct vb_work_queue *queue);
 
 /* Whether every receive is used, and the program has yet to poll for some of them. */
 VB_INLINE bool vb_receives_are_unpolled(const struct vb_qp *qp)
@@ -65,7 +67,7 @@ VB_INLINE bool vb_receive_claim(struct vb_qp *qp)
 		return true;
 	if (qp->srq)
 		qp->receiving = vb_srq_take(qp->srq, qp->shared_copy);
-	else if (vb_likely(qp->own_rq.done != qp->own_rq.posted))
+	else if (vb_likely(qp->own_rq.done != qp->own_rq.posted) || vb_receives_refill(&qp->own_rq))
 		qp->receiving = vb_work_queue_slot(&qp->own_rq, qp->own_rq.done++);
 	return qp->receiving;
 }

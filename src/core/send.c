@@ -25,6 +25,7 @@ static const struct {
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { "fetch and add", IBV_WC_FETCH_ADD },
 	[IBV_WR_LOCAL_INV] = { "invalidation", IBV_WC_LOCAL_INV },
 	[IBV_WR_BIND_MW] = { "bind", IBV_WC_BIND_MW },
+	[VB_WR_NOP] = { "ring entry", IBV_WC_SEND },
 	[VB_WR_FLUSH] = { "flush", (enum ibv_wc_opcode)VB_WC_FLUSH },
 	[IBV_WR_ATOMIC_WRITE] = { "atomic write", IBV_WC_ATOMIC_WRITE },
 	[IBV_WR_SEND_WITH_INV] = { "send with invalidate", IBV_WC_SEND },
@@ -100,6 +101,8 @@ static void resume(struct vb_timer *timer)
 
 static bool carry_out(struct vb_qp *qp, struct vb_send *send)
 {
+	if (send->opcode == VB_WR_NOP)
+		return true;
 	bool binds = send->opcode == IBV_WR_BIND_MW;
 	const char *refusal = binds ? vb_window_bind(qp, &send->bind)
 				    : vb_invalidate(qp, send->key_to_invalidate);
@@ -328,7 +331,7 @@ void vb_send_examine(struct vb_qp *qp, struct vb_send *send, uint64_t length)
 {
 	bool is_word = vb_send_is_atomic(send) || send->opcode == IBV_WR_ATOMIC_WRITE;
 
-	if (VB_BIT(send->opcode) & VB_LOCAL_OPCODES) {
+	if (vb_send_is_local(send)) {
 		send->length = 0;
 		send->flags |= VB_SEND_LOCAL;
 		qp->locals++;

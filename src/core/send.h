@@ -12,10 +12,11 @@
 #include "core/window.h"
 
 #define VB_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
-#define VB_SEND_ADDRESSED 0x40 /* the builder has been told where it goes */
-#define VB_SEND_LOCAL 0x80     /* the core carries it out, once all before it have completed */
-#define VB_SEND_DOOMED 0x20    /* it fails because an observer said so */
-#define VB_SEND_HELD 0xff      /* in place of a status: an observer keeps it from the driver */
+#define VB_SEND_ADDRESSED 0x40	 /* the builder has been told where it goes */
+#define VB_SEND_LOCAL 0x80	 /* the core carries it out, once all before it have completed */
+#define VB_SEND_DOOMED 0x20	 /* it fails because an observer said so */
+#define VB_SEND_HELD 0xff	 /* in place of a status: an observer keeps it from the driver */
+#define VB_WR_NOP IBV_WR_DRIVER1 /* only an adapter posts it */
 #define VB_CONTROLLED_QKEY 0x80000000U
 
 struct vb_send {
@@ -68,6 +69,11 @@ VB_INLINE bool vb_send_is_atomic(const struct vb_send *send)
 {
 	return send->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
 	       send->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+VB_INLINE bool vb_send_is_local(const struct vb_send *send)
+{
+	return VB_BIT(send->opcode) & (VB_LOCAL_OPCODES | VB_BIT(VB_WR_NOP));
 }
 
 /* Reads and atomics: they bring data back, and count against max_rd_atomic. */
@@ -220,5 +226,5 @@ VB_INLINE void vb_send_start(struct vb_qp *qp)
 	if (vb_unlikely(qp->state >= IBV_QPS_SQE))
 		vb_send_flush(qp);
 	else if (vb_likely(qp->sent != qp->sq.posted))
-		qp->driver->transmit(qp);
+		qp->transmit(qp);
 }

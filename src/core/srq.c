@@ -53,23 +53,15 @@ int vb_srq_create(struct vb_pd *pd, struct ibv_srq_init_attr *init, struct vb_sr
 
 static int resize(struct vb_srq *srq, uint32_t depth)
 {
-	struct vb_work_queue *rq = &srq->rq, resized;
+	struct vb_work_queue *rq = &srq->rq;
 	uint32_t least = MAX(rq->posted - rq->freed, 1);
 	int most = vb_context_of(srq->ibv.context)->device->attr.max_srq_wr;
 
 	if (depth < least || depth > (uint32_t)most)
 		return vb_refuse(EINVAL, "max_wr %u is not within %u to %d", depth, least, most);
-	if (vb_receive_queue_init(&resized, srq->ibv.pd, depth, rq->max_sge))
-		return -ENOMEM;
-	for (uint32_t index = rq->done; index != rq->posted; index++)
-		memcpy(vb_work_queue_slot(&resized, index), vb_work_queue_slot(rq, index),
-		       rq->stride);
-	resized.posted = rq->posted;
-	resized.done = rq->done;
-	resized.freed = rq->freed;
-	vb_storage_put(&rq->storage);
-	*rq = resized;
-	return 0;
+	if (rq->adapter)
+		return vb_refuse(EOPNOTSUPP, "an SRQ whose ring the program holds keeps its size");
+	return vb_work_queue_resize(rq, srq->ibv.pd, depth, rq->max_sge, rq->stride);
 }
 
 int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
@@ -111,8 +103,11 @@ const struct vb_receive *vb_srq_take(struct vb_srq *srq, struct vb_receive *copy
 {
 	struct vb_work_queue *rq = &srq->rq;
 
-	if (rq->done == rq->posted)
-		return NULL;
+	if (vb_unlikely(rq->posted - rq->done <= srq->limit)) {
+		vb_receives_refill(rq);
+		if (rq->done == rq->posted)
+			return NULL;
+	}
 	memcpy(copy, vb_work_queue_slot(rq, rq->done++), rq->stride);
 	if (vb_unlikely(rq->posted - rq->done < srq->limit)) {
 		srq->limit = 0;
