@@ -26,6 +26,13 @@ struct shm_qp {
 		uint32_t fetched; /* of the oldest request's reply */
 		uint32_t troubled_psn;
 		unsigned int retries, rnr_retries, askings;
+		/* After many refusals, one frame must be taken before the rest is sent again. */
+		enum {
+			SHM_NO_PROBE,
+			SHM_PROBE_DUE,
+			SHM_PROBE_OUT,
+		} probe;
+		uint32_t probe_end;
 		struct shm_verdict trouble;
 		int link_error;
 		uint32_t stalled_on; /* the node whose ring a datagram waits for */
@@ -114,7 +121,8 @@ void shm_reply_arrives(struct shm_link *link, const struct shm_arrival *arrival)
 
 /* retry.c */
 VB_COLD void shm_requests_refused(struct shm_qp *qp, struct shm_verdict verdict);
-VB_COLD void shm_requests_aborted(struct shm_qp *qp, enum vb_fault fault);
+VB_COLD VB_COLD void shm_probe_taken(struct shm_qp *qp);
+void shm_requests_aborted(struct shm_qp *qp, enum vb_fault fault);
 VB_COLD void shm_requests_unreachable(struct shm_qp *qp, int error);
 
 /* responder.c */

@@ -91,6 +91,10 @@ static enum step send_frame(struct shm_qp *qp, struct vb_send *send)
 			 (send->length < SHM_CHUNK / 32 && !fetches ? stream : 0));
 	room.frame->offset = qp->tx.offset;
 	shm_link_publish(link, room);
+	if (vb_unlikely(qp->tx.probe)) {
+		qp->tx.probe = SHM_PROBE_OUT;
+		qp->tx.probe_end = link->produced;
+	}
 	qp->tx.offset += room.size;
 	if (fetches || qp->tx.offset == send->length) {
 		qp->tx.offset = 0;
@@ -120,6 +124,8 @@ static enum step send_selection(struct shm_qp *qp, const struct vb_send *send)
 
 static bool must_wait(struct shm_qp *qp, const struct vb_send *send)
 {
+	if (qp->tx.probe == SHM_PROBE_OUT)
+		return true;
 	if (shm_qp_is_xrc_sender(qp) && shm_node_of(send->srq_number) != qp->tx.srq_node) {
 		shm_qp_roam(qp);
 		return true;
@@ -161,7 +167,7 @@ bool shm_requests_send_small(struct shm_qp *qp)
 	uint32_t start = link->produced;
 	struct vb_send *send;
 
-	if (vb_unlikely(!qp->tx.synced || qp->tx.behind_reads))
+	if (vb_unlikely(!qp->tx.synced || qp->tx.behind_reads || qp->tx.probe))
 		return false;
 	while ((send = vb_send_next(&qp->core)) && send->length <= SHM_INLINE_SIZE &&
 	       send->opcode <= IBV_WR_SEND_WITH_IMM && !needs_selection(qp, send)) {
@@ -188,6 +194,9 @@ void shm_requests_retire(struct shm_qp *qp)
 	while ((oldest = vb_send_oldest(&qp->core)) && !vb_send_fetches(oldest) &&
 	       !vb_before(qp->link->receipted, oldest->mark))
 		vb_send_complete(&qp->core, oldest);
+	if (vb_unlikely(qp->tx.probe == SHM_PROBE_OUT) &&
+	    !vb_before(qp->link->receipted, qp->tx.probe_end))
+		shm_probe_taken(qp);
 	if (vb_unlikely(qp->tx.roaming))
 		shm_qp_roam(qp);
 }

@@ -5,6 +5,8 @@
 #include "os/clock.h"
 
 #define FIRST_EARLY_RETRY (4 * VB_MICROSECOND)
+/* A receiver that is merely behind has caught up by then. */
+#define RETRIES_IN_FULL 6
 /* A quarter of a second in all, for a process to learn of an XRC target. */
 #define MOST_ASKINGS 16
 /* Time for a peer's farewell to reach the program before its requests fail. */
@@ -32,6 +34,7 @@ static struct vb_send *go_back(struct shm_qp *qp, uint32_t index)
 	vb_send_rewind(core, index);
 	qp->tx.offset = 0;
 	qp->tx.synced = qp->tx.roaming = false;
+	qp->tx.probe = SHM_NO_PROBE;
 	if (qp->link)
 		shm_link_untrack(qp->link, qp);
 	if (qp->tx.troubled_psn != qp->tx.psn)
@@ -45,15 +48,28 @@ static struct shm_qp *qp_of_timer(struct vb_timer *timer)
 	return vb_container_of(timer, struct shm_qp, timer);
 }
 
-static void try_again(struct vb_timer *timer)
+static void resume(struct vb_timer *timer)
 {
 	struct shm_qp *qp = qp_of_timer(timer);
 
-	qp->core.counters.retries++;
 	if (qp->link)
 		shm_transmit_by_ring(qp);
 	else
 		shm_qp_transmit(&qp->core);
+}
+
+static void try_again(struct vb_timer *timer)
+{
+	qp_of_timer(timer)->core.counters.retries++;
+	resume(timer);
+}
+
+/* Not at once, because the caller is taking the link's receipts. */
+void shm_probe_taken(struct shm_qp *qp)
+{
+	qp->tx.probe = SHM_NO_PROBE;
+	if (qp->core.sent != qp->core.sq.posted)
+		vb_timer_start(&qp->timer, 0, resume);
 }
 
 static void give_up(struct vb_timer *timer)
@@ -95,6 +111,8 @@ static void not_ready(struct shm_qp *qp, struct vb_send *send, uint8_t timer_cod
 	uint64_t delay = vb_rnr_delay(timer_code);
 	unsigned int tries = qp->tx.rnr_retries++;
 
+	if (tries >= RETRIES_IN_FULL)
+		qp->tx.probe = SHM_PROBE_DUE;
 	/* Retries that are not counted may come early: only their speed shows. */
 	if (attr->rnr_retry == VB_RNR_RETRY_FOREVER)
 		vb_timer_start(&qp->timer, MIN(delay, FIRST_EARLY_RETRY << MIN(tries, 12)),
