@@ -28,6 +28,7 @@ struct ibta_requester {
 
 	bool paused;	 /* by an RNR NAK */
 	bool probing;	 /* only one packet may be in flight */
+	bool in_doubt;	 /* that packet asks whether anyone listens, and waits for no turn */
 	bool recovering; /* it has gone back, and has had no answer since */
 	bool heard;	 /* ever */
 	bool progressed; /* since the timer started */

@@ -186,7 +186,7 @@ static enum burst_end burst(struct ibta_qp *qp)
 
 		if (!own_window_admits(qp, send, &step))
 			break;
-		if (!tx->probing &&
+		if (!tx->in_doubt &&
 		    !peer_admits(qp->peer, latest ? cost : MAX(cost, room_to_start(qp))))
 			end = PEER_FULL;
 		else if (latest && !ibta_batch_fits(&qp->node->batch, &step.packet))
@@ -218,8 +218,7 @@ void ibta_requests_send(struct ibta_qp *qp)
 {
 	struct vb_list *waiting = &qp->peer->waiting;
 
-	/* One packet finds out whether anyone listens, and need not queue for that. */
-	if (vb_unlikely(qp->tx.probing))
+	if (vb_unlikely(qp->tx.in_doubt))
 		burst(qp);
 	else if (!vb_listed(&qp->turn) && qp->core.sent != qp->core.sq.posted)
 		vb_list_append(waiting, &qp->turn);

@@ -94,7 +94,7 @@ void ibta_retry_progress(struct ibta_qp *qp)
 		tx->progressed = true;
 	ibta_has_seen_loss |= tx->retries != 0;
 	tx->heard = true;
-	tx->paused = tx->probing = tx->recovering = false;
+	tx->paused = tx->probing = tx->in_doubt = tx->recovering = false;
 	tx->retries = tx->rnr_retries = 0;
 	tx->window += tx->window < LARGEST_WINDOW;
 }
@@ -151,12 +151,12 @@ static void bear_silence(struct ibta_qp *qp)
 	if (tx->silence >= LONGEST_STALL) {
 		ibta_requests_refund(qp, tx->charge);
 		/* If it is first in line, it must pass on its turn and send no more. */
-		tx->probing = true;
+		tx->probing = tx->in_doubt = true;
 		ibta_qp_due(qp);
 	}
 	if (counted || tx->heard || ibta_has_seen_loss) {
 		shrink_window(tx);
-		tx->probing = true;
+		tx->probing = tx->in_doubt = true;
 		go_back(qp);
 	}
 	if (counted)
@@ -183,6 +183,9 @@ static void check_progress(struct vb_timer *timer)
 	struct ibta_qp *qp = qp_of_timer(timer);
 	struct ibta_requester *tx = &qp->tx;
 
+	/* With nothing in flight, the peer owes no answer. Its turn starts the timer again. */
+	if (tx->psn == tx->acked && vb_listed(&qp->turn) && !tx->in_doubt)
+		return;
 	/* The answer may be waiting in the socket. */
 	if (!tx->progressed && tx->acked != tx->top)
 		vb_progress(VB_PASS_THOROUGH);
@@ -224,6 +227,7 @@ void ibta_retry_after_rnr(struct ibta_qp *qp, uint8_t timer_code)
 	ibta_requests_refund(qp, tx->charge);
 	go_back(qp);
 	tx->heard = tx->paused = tx->probing = true;
+	tx->in_doubt = false;
 	tx->retries = 0;
 	vb_timer_start(&tx->timer, vb_rnr_delay(timer_code), end_pause);
 }
