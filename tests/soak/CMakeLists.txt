@@ -42,7 +42,7 @@ if(NOT SANITIZE)
 		THROUGH ${CMAKE_CURRENT_SOURCE_DIR}/full-disk)
 endif()
 
-add_soak_test(scale_qps QUICK 1100 LONG 10000 random)
+add_soak_test(scale_qps QUICK 500 LONG 10000 random)
 add_soak_test(scale_regions QUICK 10000 LONG 100000 random)
 add_soak_test(scale_mesh QUICK 6 LONG 64 random)
 add_soak_test(scale_message QUICK 16 LONG 2048 random)

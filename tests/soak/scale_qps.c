@@ -4,7 +4,6 @@
 
 #include "scale.h"
 
-#define FEW_DESCRIPTORS 1024
 #define MOST_BYTES_A_QP (32 * KIB)
 #define DEPTH 16
 #define LONG (64 * KIB)
@@ -21,12 +20,13 @@ static size_t population(void)
 	return has(STREAMS) ? soak_size / 5 : soak_size;
 }
 
+/* 1,024 for 10,000, besides the sockets of streams. */
 static void limit_descriptors(void)
 {
 	struct rlimit limit;
 
 	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
-	limit.rlim_cur = FEW_DESCRIPTORS + (has(STREAMS) ? population() : 0);
+	limit.rlim_cur = 24 + soak_size / 10 + (has(STREAMS) ? population() : 0);
 	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
 }
 
