@@ -179,7 +179,7 @@ static bool try_point(struct sweep *sweep, enum step start, unsigned int level)
 	hold_with(sweep, worker);
 	assert_no_growth(worker, sweep->usual);
 	worker_dismiss(worker);
-	return shortage->resource == NO_LIMIT ? plight->felt : failed || waited;
+	return plight->felt || failed || waited;
 }
 
 static void sweep_one_side(struct sweep *sweep)
