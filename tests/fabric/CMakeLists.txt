@@ -5,10 +5,6 @@ add_executable(fabric_reach reach.c)
 target_link_libraries(fabric_reach PRIVATE harness)
 add_device_test(fabric.reach ib=first,ib=second $<TARGET_FILE:fabric_reach>)
 
-add_executable(fabric_direct direct.c)
-target_link_libraries(fabric_direct PRIVATE harness)
-add_device_test(fabric.direct ib $<TARGET_FILE:fabric_direct>)
-
 file(GLOB topics CONFIGURE_DEPENDS ${conformance}/*.c)
 foreach(source IN LISTS topics)
 	cmake_path(GET source STEM topic)
@@ -26,6 +22,11 @@ endforeach()
 if(SANITIZE)
 	return()
 endif()
+
+# A sanitizer keeps the addresses of the landmark page, so nothing is written directly.
+add_executable(fabric_direct direct.c)
+target_link_libraries(fabric_direct PRIVATE harness)
+add_device_test(fabric.direct ib $<TARGET_FILE:fabric_direct>)
 
 add_test(NAME fabric.builds COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/builds ${PROJECT_BINARY_DIR})
 

@@ -11,8 +11,7 @@
 static bool stops_before_the_call;
 
 /* The library makes the call through this. */
-__attribute__((visibility("default"), no_sanitize("address", "thread"))) long syscall(long number,
-										      ...)
+__attribute__((visibility("default"))) long syscall(long number, ...)
 {
 	long (*next)(long, ...) = dlsym(RTLD_NEXT, "syscall");
 	long word[6];
