@@ -12,6 +12,7 @@
 #include "core/log.h"
 #include "os/mailbox.h"
 #include "os/module.h"
+#include "os/program.h"
 #include "util/number.h"
 
 #define KINDS_REMEMBERED 1024
@@ -144,7 +145,7 @@ static void send_first(const struct vb_finding *finding, struct repeat *repeat, 
 {
 	begin_message(repeat);
 	add_field(VB_FIELD_RULE, "%d %d %u", finding->rule, finding->level, finding->flags);
-	add_field(VB_FIELD_PROGRAM, "%s", program_invocation_short_name);
+	add_field(VB_FIELD_PROGRAM, "%s", vb_program_name());
 	add_field(VB_FIELD_TEXT, "%s", text);
 	for (unsigned int i = 0; i < finding->place_count; i++)
 		add_place(&finding->places[i]);

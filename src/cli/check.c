@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "config/config.h"
+#include "os/program.h"
 
 static const struct vb_config *options(void)
 {
@@ -38,7 +39,7 @@ void vb_supervise(char **command)
 	if (!words)
 		vb_die(VB_EXIT_FAILURE, "out of memory");
 	words[0] = vb_format("%s/verbena-check", vb_library_folder());
-	words[1] = realpath("/proc/self/exe", NULL);
+	words[1] = realpath(VB_OWN_EXECUTABLE, NULL);
 	memcpy(words + 2, command, count * sizeof(*words));
 	execv(words[0], words);
 	vb_die(VB_EXIT_FAILURE, "cannot run %s: %s", words[0], strerror(errno));

@@ -3,6 +3,7 @@
  * later request of those names, whatever search path the program was built with.
  */
 #include "cli/cli.h"
+#include "os/program.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -35,8 +36,8 @@ char *vb_library_folder(void)
 	char command[PATH_MAX];
 	const char *prefix;
 
-	if (!realpath("/proc/self/exe", command))
-		vb_die(VB_EXIT_FAILURE, "cannot find my own path through /proc/self/exe: %s",
+	if (!realpath(VB_OWN_EXECUTABLE, command))
+		vb_die(VB_EXIT_FAILURE, "cannot find my own path through %s: %s", VB_OWN_EXECUTABLE,
 		       strerror(errno));
 	prefix = dirname(dirname(command));
 	return vb_format("%s" LIBRARY_FOLDER, strcmp(prefix, "/") == 0 ? "" : prefix);

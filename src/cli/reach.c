@@ -8,10 +8,10 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "config/config.h"
+#include "os/program.h"
 
 static bool is_runnable(const char *path, struct stat *status)
 {
@@ -43,7 +43,7 @@ static bool gains_privilege(const char *path, const struct stat *status)
 		return false;
 	return ((status->st_mode & S_ISUID) && status->st_uid != getuid()) ||
 	       ((status->st_mode & S_ISGID) && status->st_gid != getgid()) ||
-	       (getuid() && getxattr(path, "security.capability", NULL, 0) > 0);
+	       (getuid() && vb_file_grants_capabilities(path));
 }
 
 static bool is_static(const char *path)

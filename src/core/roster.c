@@ -13,6 +13,7 @@
 #include "os/exhibit.h"
 #include "os/local_socket.h"
 #include "os/process.h"
+#include "os/program.h"
 #include "os/random.h"
 #include "util/number.h"
 
@@ -162,7 +163,7 @@ void vb_roster_send(int socket)
 	if (!vb_process_is_dumpable())
 		return;
 	gethostname(card.host, sizeof(card.host));
-	(void)snprintf(card.name, sizeof(card.name), "%s", program_invocation_short_name);
+	(void)snprintf(card.name, sizeof(card.name), "%s", vb_program_name());
 	card.command_size = (uint32_t)vb_process_command(card.command, sizeof(card.command));
 	for (struct volume *volume = newest; volume && !volume->inherited; volume = volume->older)
 		vb_local_send(socket, &card, sizeof(card), &volume->exhibit.fd, 1);

@@ -15,6 +15,7 @@
 #include "core/process.h"
 #include "os/clock.h"
 #include "os/process.h"
+#include "os/program.h"
 #include "os/shared_file.h"
 #include "trace/output.h"
 
@@ -96,7 +97,7 @@ static int name_process(void)
 					  ",{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,"
 					  "\"tid\":%d,\"ts\":0,\"args\":{\"name\":\"%s\"}}\n",
 					  timeline.pid, timeline.pid,
-					  vb_timeline_escape(program_invocation_short_name).text));
+					  vb_timeline_escape(vb_program_name()).text));
 }
 
 void vb_timeline_add(char phase, uint64_t id, const char *name, const char *format, ...)

@@ -8,14 +8,13 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/check/supervisor.h"
 #include "config/config.h"
+#include "os/family.h"
 #include "os/mailbox.h"
 #include "os/random.h"
 
@@ -69,16 +68,16 @@ static bool reap(void)
 
 static void relay_signals(void)
 {
-	struct signalfd_siginfo signal;
+	struct vb_signal signal;
 
-	while (read(run.signals, &signal, sizeof(signal)) > 0) {
-		if (signal.ssi_signo == SIGCHLD)
+	while (vb_signal_queue_take(run.signals, &signal)) {
+		if (signal.number == SIGCHLD)
 			continue;
 		if (!run.command)
 			run.deadline = 0;
 		/* The terminal signals the whole group by itself. */
-		else if (signal.ssi_code != SI_KERNEL && signal.ssi_pid != (uint32_t)run.command)
-			kill(run.command, (int)signal.ssi_signo);
+		else if (!signal.from_kernel && signal.sender != run.command)
+			kill(run.command, signal.number);
 	}
 }
 
@@ -104,7 +103,7 @@ static _Noreturn void become_command(char **argv, int argc, pid_t parent)
 {
 	char **words = calloc((size_t)argc + 2, sizeof(*words));
 
-	if (!words || prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
+	if (!words || vb_die_with_parent() || getppid() != parent)
 		_exit(VB_EXIT_FAILURE);
 	words[0] = argv[1];
 	words[1] = vb_format("run");
@@ -129,13 +128,12 @@ static void start(char **argv, int argc)
 	for (size_t i = 0; i < sizeof(relayed) / sizeof(relayed[0]); i++)
 		sigaddset(&signals, relayed[i]);
 	sigprocmask(SIG_BLOCK, &signals, &before);
-	run.signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	run.signals = vb_signal_queue_open(&signals);
 
 	/* While it is ignored, children leave no status. */
 	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 
-	if (run.mailbox < 0 || run.signals < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) ||
-	    (run.command = fork()) < 0)
+	if (run.mailbox < 0 || run.signals < 0 || vb_adopt_orphans() || (run.command = fork()) < 0)
 		vb_die(VB_EXIT_FAILURE, "cannot start to check: %s", strerror(errno));
 	if (!run.command) {
 		const char *address = vb_format("%s %d %s", name, inherited, run.token);
