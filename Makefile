@@ -6,6 +6,7 @@
 # make soak [ONLY=re]   run the long tests of faults and scale, one at a time
 # make fuzz [SECONDS=600] [ONLY=re]   run each fuzzer for that much CPU time; soak does too
 # make link             run the conformance tests on the example link driver, and on the plainest
+# make cross            build for arm64 and s390x, and run tests under qemu-user; needs Debian
 # make bench [ONLY=re] [PAIRS=n]   measure, beside UCX
 # make interop [ONLY=re]   as root, run against Linux's own drivers in a virtual machine
 # make bench-siw, make bench-rxe   as root, measure beside that Linux driver in a virtual machine
@@ -36,6 +37,8 @@ MIDDLEWARE_PACKAGES := qperf fio libiscsi-bin libfabric-bin ucx-utils openmpi-bi
 	libopenmpi-dev python3-pyverbs
 PACKAGING_PACKAGES := dpkg-dev file libisal2 pkg-config
 FUZZ_PACKAGES := clang libclang-rt-dev llvm
+CROSS_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-s390x-linux-gnu \
+	libc6-dev-s390x-cross qemu-user iproute2
 LINT_PACKAGES := clang-format clang-tidy shellcheck git
 
 install = @tools/install-packages $(BUILD_PACKAGES) $(1)
@@ -45,7 +48,7 @@ configure = @cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OF
 compile = @echo "Building in $(BUILD)" && cmake --build $(BUILD) -j $(JOBS)
 ctest = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --timeout 120 -j $(JOBS)
 
-.PHONY: all demo tests test lossy link soak fuzz chaos peers bench bench-siw bench-rxe interop lint install package clean
+.PHONY: all demo tests test lossy link cross soak fuzz chaos peers bench bench-siw bench-rxe interop lint install package clean
 
 all:
 	$(call configure,-DBUILD_TESTING=OFF)
@@ -88,6 +91,11 @@ fuzz:
 link: tests
 	@$(ctest) -R '^link\.'
 
+cross:
+	$(call install,$(CROSS_PACKAGES))
+	@WERROR=$(WERROR) tests/cross/run build-cross aarch64 arm64
+	@WERROR=$(WERROR) tests/cross/run build-cross s390x s390x
+
 chaos: tests
 	@for seed in $(SEEDS); do \
 		VERBENA_CHAOS=$$seed $(ctest) -R '^(conformance|programs|middleware|cq)\.(ib|iwarp|roce)\.' \
@@ -128,4 +136,4 @@ package:
 	@cpack --config $(BUILD)/CPackConfig.cmake
 
 clean:
-	rm -rf build build-address build-thread build-fuzzer
+	rm -rf build build-cross build-address build-thread build-fuzzer

@@ -20,7 +20,10 @@ function(add_device_test name device)
 		set(fabric ${CMAKE_CURRENT_BINARY_DIR}/fabrics/${fabric})
 		file(MAKE_DIRECTORY ${fabric})
 	endif()
-	add_test(NAME ${name} COMMAND ${network}
+	if(CMAKE_CROSSCOMPILING)
+		set(emulator ${PROJECT_SOURCE_DIR}/tests/cross/emulate ${CMAKE_CROSSCOMPILING_EMULATOR})
+	endif()
+	add_test(NAME ${name} COMMAND ${network} ${emulator}
 		$<TARGET_FILE:verbena> run --device ${device} --fabric ${fabric} -- ${ARGN})
 	set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 	# Forked children start threads. ASan's own stack checks do not survive pthread_cancel(),

@@ -7,7 +7,7 @@ function(add_middleware_test device origin)
 endfunction()
 
 # What follows is mostly other people's code, which the sanitizers would only slow.
-if(SANITIZE)
+if(SANITIZE OR CMAKE_CROSSCOMPILING)
 	return()
 endif()
 
