@@ -23,11 +23,11 @@ void host_start(const char *device)
 	setenv("VERBENA_DEVICE", device, true);
 	setenv("VERBENA_QUIET", "1", true);
 
-	static struct ibv_context **contexts;
+	struct ibv_context **contexts = rdma_get_devices(NULL);
 
-	contexts = rdma_get_devices(NULL);
 	check(contexts && contexts[0]);
 	host.context = contexts[0];
+	rdma_free_devices(contexts);
 	check(!fcntl(host.context->async_fd, F_SETFL, O_NONBLOCK));
 	vb_enter();
 	vb_engine_stop_thread();
