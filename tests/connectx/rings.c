@@ -45,7 +45,8 @@ static void laps(void **state)
 		SETUP(.sges = shape->sges, .max_inline = shape->max_inline, .cq_size = 64),
 		SETUP(.depth = 64, .cq_size = 64));
 	struct raw a = raw_open(pair.a), b = raw_open(pair.b);
-	uint32_t depth = shape->slots - raw_headroom(&a), total = 5 * shape->slots, lengths[64];
+	uint32_t depth = shape->slots - raw_headroom(&a), total = 5 * shape->slots,
+		 lengths[64] = { 0 };
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
 
