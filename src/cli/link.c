@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -23,6 +24,9 @@ static void try_in_child(const struct vb_device_config *device)
 	if (!child) {
 		/* `verbena env` prints for a shell to obey. */
 		dup2(STDERR_FILENO, STDOUT_FILENO);
+		/* A file that is cut short faults, which a sanitizer would turn into an exit. */
+		(void)signal(SIGBUS, SIG_DFL);
+		(void)signal(SIGSEGV, SIG_DFL);
 		vb_link_load(device->driver, &table, why);
 		_exit(write(ends[1], why, strlen(why) + 1) < 0);
 	}
