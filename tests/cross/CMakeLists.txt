@@ -1,7 +1,8 @@
 # What `make cross` builds: the command, the libraries, and the tests that an emulator can run.
 add_library(preadv2 MODULE preadv2.c)
-set(targets preadv2 verbena vb_ibverbs_alias vb_rdmacm_alias vb_shim link_plain iwarp_codec roce_codec
-	cq_faulty cq_polling cq_moderation cq_lock)
+get_directory_property(targets DIRECTORY ${PROJECT_SOURCE_DIR}/src BUILDSYSTEM_TARGETS)
+list(APPEND targets preadv2 link_plain iwarp_codec roce_codec cq_faulty cq_polling cq_moderation
+	cq_lock)
 foreach(suite unit conformance)
 	file(GLOB sources CONFIGURE_DEPENDS ../${suite}/*.c)
 	list(TRANSFORM sources REPLACE "^.*/([^/]*)\\.c$" "${suite}_\\1")
