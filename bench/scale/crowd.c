@@ -133,6 +133,9 @@ struct ibv_wc next_completion(const struct crowd *crowd)
 	while (!(count = ibv_poll_cq(crowd->cq, 1, &wc)))
 		continue;
 	must(count == 1);
+	/* The peer has gone, and says why if it failed. */
+	if (wc.status == IBV_WC_WR_FLUSH_ERR)
+		exit(1);
 	if (wc.status)
 		errx(1, "%s", ibv_wc_status_str(wc.status));
 	return wc;

@@ -4,8 +4,8 @@
 #define MOST_RANKS 256
 #define LENGTH (16 * KIB)
 #define ROUNDS 4
-/* Short messages go round the whole of a ring in time, so this is two of them and a little. */
-#define MOST_BYTES_A_PEER (2560 * KIB)
+/* Much less than the rings between two processes, of which only the pages in use may count. */
+#define MOST_BYTES_A_PEER (512 * KIB)
 
 static unsigned int seed_of(size_t from, size_t to, unsigned int round)
 {
@@ -90,8 +90,11 @@ static void every_process_reaches_every_other(void **state)
 		tell(ranks[rank], ports, sizeof(ports));
 	for (unsigned int round = 0; round <= ROUNDS; round++)
 		gather(ranks);
-	for (size_t rank = 0; rank < soak_size; rank++)
+	/* They all tear down at once, so the first may take as long as all. */
+	for (size_t rank = 0; rank < soak_size; rank++) {
+		assert_true(readable(ranks[rank]->socket, (int)soak_size * DEADLINE_MS));
 		peer_join(ranks[rank]);
+	}
 }
 
 RUN_SOAK(TEST(every_process_reaches_every_other))
