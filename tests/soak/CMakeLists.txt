@@ -30,7 +30,7 @@ target_link_libraries(soak PUBLIC harness)
 set(exact env GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 add_soak_test(cycles QUICK 4 LONG 10000 random THROUGH ${exact})
 add_soak_test(signals QUICK 6 LONG 1000 random THROUGH ${exact})
-add_soak_test(shortage QUICK 6 LONG 1000 random THROUGH ${exact})
+add_soak_test(shortage QUICK 4 LONG 1000 random THROUGH ${exact})
 # A sanitizer would also be loaded into the shell.
 if(NOT SANITIZE)
 	set(harder DEVICES ib

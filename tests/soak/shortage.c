@@ -105,13 +105,30 @@ static const struct shortage {
 	int resource, error;
 	unsigned int levels;
 	enum step last_start;
+	struct {
+		enum step start;
+		unsigned int level;
+	} always; /* tried whatever the size, because it has gone wrong before */
 	bool suits_sanitizers;
 } shortages[] = {
-	{ "descriptors", limit_descriptors, RLIMIT_NOFILE, EMFILE, 24, DESTROYING, true },
+	{ "descriptors",
+	  limit_descriptors,
+	  RLIMIT_NOFILE,
+	  EMFILE,
+	  24,
+	  DESTROYING,
+	  { OPENING, 4 },
+	  true },
 	{ "address space", limit_address_space, RLIMIT_AS, ENOMEM, 96, CONNECTING },
-	{ "file size", limit_file_size, RLIMIT_FSIZE, EFBIG, 8, CONNECTING, true },
+	{ "file size", limit_file_size, RLIMIT_FSIZE, EFBIG, 8, CONNECTING, { OPENING }, true },
 	{ "one allocation", refuse_one_allocation, NO_LIMIT, ENOMEM, 120, OPENING },
-	{ "all allocations", refuse_all_allocations, NO_LIMIT, ENOMEM, 120, OPENING },
+	{ "all allocations",
+	  refuse_all_allocations,
+	  NO_LIMIT,
+	  ENOMEM,
+	  120,
+	  OPENING,
+	  { DISCONNECTING } },
 };
 
 struct sweep {
@@ -189,6 +206,7 @@ static void sweep_one_side(struct sweep *sweep)
 	hold_with(sweep, worker);
 	sweep->usual = worker_census(worker);
 	worker_dismiss(worker);
+	try_point(sweep, sweep->shortage->always.start, sweep->shortage->always.level);
 	for (enum step start = OPENING; start <= sweep->shortage->last_start; start++)
 		for (unsigned int level = 0; level < sweep->shortage->levels; level++)
 			if (roll(&sweep->dice, 1000) < soak_size && !try_point(sweep, start, level))

@@ -10,6 +10,9 @@
  */
 #define SPARE_BYTES (16 * (long)KIB)
 #define SPARE_MAPPINGS 4
+/* A driver may keep two buffers for the next connection. They are counted apart from the heap. */
+#define SPARE_LARGE_BLOCKS 2
+#define LARGE_BLOCK (256 * KIB)
 
 struct order {
 	enum {
@@ -54,6 +57,13 @@ void assert_succeeded(const struct conversation *conversation)
 			 server->error);
 }
 
+/* A thread that cannot have an arena of its own would take a mapping for each block. */
+__attribute__((constructor)) static void steady_the_allocator(void)
+{
+	mallopt(M_ARENA_MAX, 1);
+	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
+}
+
 static long count_mappings(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");
@@ -94,7 +104,8 @@ static struct census take_census(void)
 	if (!SANITIZED) {
 		struct mallinfo2 heap = mallinfo2();
 
-		census.heap = (long)(heap.uordblks + heap.hblkhd);
+		census.heap = (long)heap.uordblks;
+		census.large_blocks = (long)heap.hblks;
 		census.mappings = count_mappings();
 	}
 	return census;
@@ -171,6 +182,7 @@ static bool has_grown(struct census before, struct census now)
 {
 	return now.descriptors > before.descriptors || now.threads > before.threads ||
 	       now.mappings > before.mappings + SPARE_MAPPINGS ||
+	       now.large_blocks > before.large_blocks + SPARE_LARGE_BLOCKS ||
 	       now.heap > before.heap + SPARE_BYTES ||
 	       now.memory_files > before.memory_files + SPARE_BYTES;
 }
@@ -193,10 +205,10 @@ struct census assert_no_growth(struct peer *worker, struct census before)
 void print_growth(const char *who, struct census before, struct census after)
 {
 	printf("%s: descriptors %ld to %ld, threads %ld to %ld, mappings %ld to %ld, "
-	       "heap %ld to %ld, memory files %ld to %ld\n",
+	       "large blocks %ld to %ld, heap %ld to %ld, memory files %ld to %ld\n",
 	       who, before.descriptors, after.descriptors, before.threads, after.threads,
-	       before.mappings, after.mappings, before.heap, after.heap, before.memory_files,
-	       after.memory_files);
+	       before.mappings, after.mappings, before.large_blocks, after.large_blocks,
+	       before.heap, after.heap, before.memory_files, after.memory_files);
 }
 
 const char *fabric_folder(void)

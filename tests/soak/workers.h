@@ -25,6 +25,7 @@ void hold(struct conversation *conversation, struct peer *client, struct peer *s
 
 struct census {
 	long descriptors, threads, mappings;
+	long large_blocks;
 	long heap, memory_files; /* in bytes */
 };
 
