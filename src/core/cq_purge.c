@@ -59,7 +59,6 @@ static void make_hole(struct vb_cqe *entry)
 {
 	*entry->freed += entry->frees;
 	entry->freed = NULL;
-	entry->wc.qp_num = NO_QP;
 }
 
 void vb_cq_skip_holes(struct vb_cq *cq)
@@ -107,7 +106,7 @@ void vb_cq_purge(struct vb_cq *cq, uint32_t qp_num)
 	for (uint32_t *link = chain_of(cq, qp_num); is_chained(cq, *link);) {
 		struct vb_cqe *entry = entry_at(cq, *link);
 
-		if (entry->wc.qp_num == qp_num) {
+		if (entry->freed && entry->wc.qp_num == qp_num) {
 			make_hole(entry);
 			cq->chains.holes++;
 			*link = entry->earlier;
