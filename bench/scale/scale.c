@@ -1,5 +1,6 @@
 /* bench-scale JOB N: does one job at the size N, and prints what each unit of it cost. */
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -22,6 +23,7 @@
 #define MESH_ROUNDS 10
 
 static size_t n;
+static bool pins = true;
 static uint64_t lap_start;
 
 /* Returns the microseconds since the last call. */
@@ -42,6 +44,19 @@ static void print_lap_per(size_t units)
 static size_t scattered(size_t i)
 {
 	return i * 2654435761U % n;
+}
+
+/* Left alone, the scheduler may keep both sides on one core. The engine's thread stays free. */
+static void take_core(int nth)
+{
+	cpu_set_t cores;
+
+	must(!sched_getaffinity(0, sizeof(cores), &cores));
+	nth %= CPU_COUNT(&cores);
+	for (int core = 0; core < CPU_SETSIZE; core++)
+		if (CPU_ISSET(core, &cores) && nth--)
+			CPU_CLR(core, &cores);
+	must(!pins || !sched_setaffinity(0, sizeof(cores), &cores));
 }
 
 struct child {
@@ -88,6 +103,7 @@ static struct child start(void (*body)(struct crowd *, int parent), size_t most,
 /* Only the first connection has receives. */
 static void echo(struct crowd *crowd, int parent)
 {
+	take_core(1);
 	crowd_serve(crowd, hear(parent));
 	for (int i = 0; i < DEPTH; i++)
 		post_receive(crowd, 0, SMALL);
@@ -107,6 +123,7 @@ static struct crowd connect_to_echo(size_t count, size_t size, pid_t *peer)
 	struct child child = start(echo, count, buffer, size);
 	struct crowd crowd = crowd_open(count, buffer, size);
 
+	take_core(0);
 	must(count <= UINT16_MAX);
 	tell(child.socket, (uint16_t)count);
 	lap();
@@ -168,6 +185,7 @@ static void end_one(struct crowd *crowd)
 
 static void end_all(struct crowd *crowd, int parent)
 {
+	take_core(1);
 	for (size_t i = 0; i < n; i++)
 		end_one(crowd);
 }
@@ -178,6 +196,7 @@ static void cycles(void)
 	struct child child = start(end_all, n, buffer, SMALL);
 	struct crowd crowd = crowd_open(n, buffer, SMALL);
 
+	take_core(0);
 	lap();
 	for (size_t i = 0; i < n; i++) {
 		crowd_call(&crowd, child.port);
@@ -220,6 +239,12 @@ static void beside_idle(void)
 		post(&crowd, 0, IBV_WR_RDMA_WRITE, SMALL);
 	}
 	print_lap_per(writes);
+}
+
+static void unpinned(void)
+{
+	pins = false;
+	beside_idle();
 }
 
 static void beside_bulk(void)
@@ -323,7 +348,8 @@ int main(int argc, char **argv)
 	} jobs[] = { { "lifetime", lifetime },	    { "cycles", cycles },
 		     { "idle", beside_idle },	    { "bulk", beside_bulk },
 		     { "stalled", beside_stalled }, { "message", message },
-		     { "regions", regions },	    { "mesh", mesh } };
+		     { "regions", regions },	    { "mesh", mesh },
+		     { "unpinned", unpinned } };
 
 	for (size_t i = 0; argc == 3 && i < sizeof(jobs) / sizeof(*jobs); i++) {
 		if (strcmp(argv[1], jobs[i].name) != 0)
