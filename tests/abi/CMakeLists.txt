@@ -30,5 +30,6 @@ if(PEERS AND EXISTS ${PEERS}/include/infiniband/verbs.h)
 
 	file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/abi/*.c)
 	add_test(NAME abi.peers.headers COMMAND ${CMAKE_C_COMPILER} -fsyntax-only -Wall -Werror
-		-D_GNU_SOURCE -I ${PROJECT_SOURCE_DIR}/src -isystem ${PEERS}/include ${sources})
+		-D_GNU_SOURCE -I ${PROJECT_SOURCE_DIR}/src -I ${PROJECT_SOURCE_DIR}/include
+		-isystem ${PEERS}/include ${sources})
 endif()
