@@ -14,11 +14,15 @@
 /* For each queue pair: its peer's number above the PSN, or zero. */
 typedef _Atomic uint64_t receipt_t;
 #define TABLE_SIZE (IBTA_QPS * sizeof(receipt_t))
+/* A dead peer's table stays for at least this long, for our queue pairs to look in. */
+#define SWEEP_GAP (2 * VB_SECOND)
 
 static struct {
 	int fd;
 	receipt_t *own;
-	const receipt_t *of[IBTA_LAST_BLOCK + 1]; /* kept until the block has a new owner */
+	const receipt_t *of[IBTA_LAST_BLOCK + 1];
+	bool orphaned[IBTA_LAST_BLOCK + 1]; /* as of the last sweep */
+	struct vb_timer sweep;
 } receipts;
 
 int udp_receipts_open(void)
@@ -41,6 +45,26 @@ void udp_receipts_adopt(uint32_t block, int fd)
 {
 	vb_segment_unmap(receipts.of[block], TABLE_SIZE);
 	receipts.of[block] = vb_segment_map(fd, TABLE_SIZE, false);
+	receipts.orphaned[block] = false;
+}
+
+static void sweep(struct vb_timer *timer)
+{
+	for (uint32_t block = 1; block <= IBTA_LAST_BLOCK; block++) {
+		if (receipts.orphaned[block]) {
+			vb_segment_unmap(receipts.of[block], TABLE_SIZE);
+			receipts.of[block] = NULL;
+		}
+		receipts.orphaned[block] = receipts.of[block] && !udp_block_is_taken(block);
+		if (receipts.orphaned[block])
+			vb_timer_start(timer, SWEEP_GAP, sweep);
+	}
+}
+
+void udp_receipts_review(void)
+{
+	if (!vb_timer_running(&receipts.sweep))
+		vb_timer_start(&receipts.sweep, SWEEP_GAP, sweep);
 }
 
 void udp_write_receipt(uint32_t qpn, uint32_t peer_qpn, uint32_t psn)
@@ -66,6 +90,7 @@ bool udp_read_receipt(const union ibv_gid *host, uint32_t peer_qpn, uint32_t qpn
 
 void udp_receipts_close(void)
 {
+	vb_timer_stop(&receipts.sweep);
 	for (uint32_t block = 1; block <= IBTA_LAST_BLOCK; block++)
 		vb_segment_unmap(receipts.of[block], TABLE_SIZE);
 	vb_fd_close(receipts.fd);

@@ -55,6 +55,11 @@ static struct ibta_name block_name(uint32_t block)
 	return udp_name(NULL, "block/%u", block);
 }
 
+bool udp_block_is_taken(uint32_t block)
+{
+	return vb_local_name_is_live(NULL, block_name(block).text);
+}
+
 static void untie(struct tie *tie)
 {
 	vb_watch_close(&tie->watch);
@@ -107,6 +112,7 @@ static void take_parcel(struct vb_watch *watch, unsigned int events)
 	if (size > 0 || size == -EAGAIN)
 		return;
 	note_death(tie->block);
+	udp_receipts_review();
 	untie(tie);
 	udp_groups_review(UDP_MEMBERS_CHANGED);
 }

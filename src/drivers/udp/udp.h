@@ -135,6 +135,8 @@ int udp_receipts_send(int socket);
 void udp_receipts_adopt(uint32_t block, int fd);
 void udp_write_receipt(uint32_t qpn, uint32_t peer_qpn, uint32_t psn);
 bool udp_read_receipt(const union ibv_gid *host, uint32_t peer_qpn, uint32_t qpn, uint32_t *psn);
+/* A peer may have died, whose table can go in a while. */
+void udp_receipts_review(void);
 void udp_receipts_close(void);
 void udp_receipts_forget(void);
 
@@ -142,6 +144,7 @@ void udp_receipts_forget(void);
 int udp_join(char why[VB_LINK_WHY]);
 void udp_leave(void);
 void udp_forget(void);
+bool udp_block_is_taken(uint32_t block);
 /* Watches for that block's death, which may move other sockets. */
 void udp_tie(uint32_t block);
 void udp_watch(const union ibv_gid *host, uint32_t block);
