@@ -1,5 +1,6 @@
 #include "drivers/shm/qp.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "drivers/shm/direct.h"
@@ -11,6 +12,7 @@
 
 void shm_qp_join(struct shm_qp *qp, struct shm_link *link)
 {
+	assert(!qp->link);
 	qp->link = link;
 	vb_list_append(&link->members, &qp->member);
 }

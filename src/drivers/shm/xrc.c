@@ -181,9 +181,9 @@ static void adopt_state(struct shm_qp *qp, uint32_t node, const struct shm_targe
 	struct vb_qp *core = &qp->core;
 	enum ibv_qp_state to = state->state;
 
-	/* News that crossed ours of an error is stale, and a move within RTR does not exist. */
+	/* News that crossed ours of an error is stale, and only RESET leads back to INIT or RTR. */
 	if (!is_sound(state, core->device) || (core->state == IBV_QPS_ERR && to != IBV_QPS_RESET) ||
-	    (to == IBV_QPS_RTR && core->state >= IBV_QPS_RTR))
+	    ((to == IBV_QPS_INIT || to == IBV_QPS_RTR) && core->state >= IBV_QPS_RTR))
 		return;
 	qp->target.told_by = node;
 	core->attr = state->attr;
