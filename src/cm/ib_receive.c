@@ -129,6 +129,9 @@ static struct vb_cm_id *find_listener(const struct vb_ib_path *path,
 	if (!listener || !vb_cm_is_bound_with(listener, path->device->driver->cm) ||
 	    !vb_cm_device_suits(path->device, listener))
 		return NULL;
+	/* Two links can both bring a request for one address. */
+	if (listener->device && listener->device->driver != path->device->driver)
+		return NULL;
 	return vb_cm_is_datagram(listener) == (request->kind == VB_IB_SIDR_REQ) ? listener : NULL;
 }
 

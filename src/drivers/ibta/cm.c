@@ -91,9 +91,12 @@ static void read_letter(const struct ibta_node *node, const struct letter *lette
 	struct vb_ib_path path = { .local = vb_address_from_gid(&letter->route.destination, 0),
 				   .remote = vb_address_from_gid(&letter->route.source, 0) };
 
-	/* A process that does not use the manager still turns requests away. */
-	path.device = vb_cm_find_device(&node->driver->cm, &path.local, &path.remote);
-	if (!path.device)
+	/*
+	 * A process that does not use the manager still turns requests away. And an answer takes
+	 * the link that the message came by, whichever has its address.
+	 */
+	path.device = vb_cm_find_device(node->driver->verbs.cm, &path.local, &path.remote);
+	if (!path.device || path.device->driver != node->device->driver)
 		path.device = node->device;
 	if (address_path(&path))
 		return;
@@ -144,8 +147,15 @@ void ibta_mail_discard(struct ibta_node *node)
 
 void ibta_link_loses(const struct ibta_driver *driver, const union ibv_gid *host, uint32_t block)
 {
-	/* What it said last still counts. */
+	struct vb_device *devices;
+
+	/* What it said last still counts, on each link that this manager serves. */
 	vb_progress(VB_PASS_THOROUGH);
-	read_mail(&ibta_node_of(&driver->verbs)->mail_timer);
+	for (int i = 0, count = vb_devices(&devices); i < count; i++) {
+		struct ibta_node *node = ibta_node_of(devices[i].driver);
+
+		if (node && devices[i].driver->cm == &driver->cm)
+			read_mail(&node->mail_timer);
+	}
 	vb_ib_ids_lost(&driver->cm, host, block << IBTA_ID_SHIFT, IDS_PER_BLOCK);
 }

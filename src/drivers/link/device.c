@@ -1,5 +1,6 @@
 /* The link device: the InfiniBand transport over a loaded driver. */
 #include "core/log.h"
+#include "core/process.h"
 #include "drivers/ibta/driver.h"
 #include "drivers/ibta/gids.h"
 #include "drivers/link/link.h"
@@ -52,16 +53,26 @@ static int find_path(struct vb_ib_path *path)
 	return ibta_find_path(path, NULL);
 }
 
-static bool reaches_nothing(const struct vb_device *device, const union vb_address *local,
-			    const union vb_address *remote)
+/* Every link has all the host's addresses, but one that is named after an interface gets its. */
+static bool reaches(const struct vb_device *device, const union vb_address *local,
+		    const union vb_address *remote)
 {
-	return false;
+	const struct vb_config *config = vb_process_config();
+	union ibv_gid gid = vb_address_to_gid(local);
+	const struct vb_host_address *address = ibta_gid_lookup(device, &gid);
+
+	for (unsigned int i = 0; address && i < config->device_count; i++)
+		if (config->devices[i].kind == VB_DEVICE_LINK &&
+		    !strcmp(config->devices[i].name, address->interface))
+			return device->config == &config->devices[i];
+	return ibta_reaches(device, local, remote);
 }
 
 static void make_driver(struct ibta_driver *driver)
 {
 	*driver = (struct ibta_driver){
-		.verbs = { IBTA_VERBS, .cm = &driver->cm, .describe = describe,
+		/* The links have their addresses and ports in common, so one manager serves all. */
+		.verbs = { IBTA_VERBS, .cm = &drivers->ibta.cm, .describe = describe,
 			   .query_gid = ibta_query_gid, .open = open_device },
 		.cm = { IBTA_CM, .find_path = find_path },
 		.link = link_cable,
@@ -75,9 +86,7 @@ static void make_driver(struct ibta_driver *driver)
 	driver->verbs.join_group = join_group;
 	driver->verbs.leave_group = leave_group;
 	driver->cm.send = link_send_message;
-	/* All links have the same addresses, so the first holds them and their ports for all. */
-	if (driver != &drivers->ibta)
-		driver->cm.reaches = reaches_nothing;
+	driver->cm.reaches = reaches;
 }
 
 const struct vb_driver *vb_link_driver(const struct vb_device_config *config)
@@ -109,9 +118,7 @@ const struct vb_driver *vb_link_driver(const struct vb_device_config *config)
 
 static void mourn(const union ibv_gid *host, void *station)
 {
-	for (size_t i = 0; i < driver_count; i++)
-		if (ibta_node_of(&drivers[i].ibta.verbs))
-			ibta_link_loses(&drivers[i].ibta, host, *(const uint32_t *)station);
+	ibta_link_loses(&drivers->ibta, host, *(const uint32_t *)station);
 }
 
 void link_station_lost(uint32_t station)

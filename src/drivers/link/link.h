@@ -21,7 +21,7 @@ static inline const struct link_driver *link_driver_of(const struct vb_device *d
 /* device.c */
 /* Loads the driver if need be. If it cannot, it says why and returns NULL. */
 const struct vb_driver *vb_link_driver(const struct vb_device_config *config);
-/* Tells each driver that is open that the process at this station of this host has died. */
+/* Ends the connections, on every link, of the dead process at this station of this host. */
 void link_station_lost(uint32_t station);
 
 /* cable.c */
