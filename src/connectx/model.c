@@ -102,7 +102,7 @@ static bool was_rewritten(const uint8_t *slot, const uint8_t *copy, uint32_t at,
 
 	cx_fetch(now, slot + at, length);
 
-	uint32_t stamp = vb_get_be32(now) == VB_CX_STAMP ? sizeof(uint32_t) : 0;
+	uint32_t stamp = vb_cx_is_stamped(now) ? sizeof(uint32_t) : 0;
 	/* For BlueFlame, the control segment's first bytes are filled in afterwards. */
 	uint32_t skip = at ? stamp : VB_CX_SIZE_AT;
 
@@ -172,8 +172,7 @@ void cx_model_read(struct cx_send_ring *ring, uint8_t *entry, uint32_t size)
 	for (uint32_t at = VB_CX_PIECE; at < size; at += VB_CX_PIECE) {
 		uint32_t length = MIN(size - at, VB_CX_PIECE);
 
-		if (vb_get_be32(fetched + at) == VB_CX_STAMP ||
-		    !memcmp(fetched + at, entry + at, length))
+		if (vb_cx_is_stamped(fetched + at) || !memcmp(fetched + at, entry + at, length))
 			continue;
 		blame(ring, VB_RING_MISSING_STAMP,
 		      "piece %u of slot %u had no stamp when the device fetched it ahead, and was written afterwards",
@@ -201,7 +200,7 @@ static void fetch_piece(uint8_t *copy, const uint8_t *piece)
 	uint8_t start[sizeof(uint64_t)];
 
 	cx_fetch(start, piece, sizeof(start));
-	if (vb_get_be32(start) == VB_CX_STAMP)
+	if (vb_cx_is_stamped(start))
 		return;
 	/* The program writes a piece's first word last, so the rest is read after it. */
 	atomic_thread_fence(memory_order_acquire);
@@ -219,8 +218,7 @@ void cx_model_advance(struct cx_send_ring *ring)
 		uint8_t *copy = copy_in(model->ahead, ring, index);
 
 		for (uint32_t at = VB_CX_PIECE; at < stride; at += VB_CX_PIECE)
-			if (vb_get_be32(copy + at) == VB_CX_STAMP &&
-			    is_wanted(ring, index, at / VB_CX_PIECE))
+			if (vb_cx_is_stamped(copy + at) && is_wanted(ring, index, at / VB_CX_PIECE))
 				fetch_piece(copy + at, cx_send_slot(ring, index) + at);
 	}
 }

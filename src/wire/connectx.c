@@ -84,7 +84,7 @@ struct vb_cx_send_layout vb_cx_send_layout(enum ibv_qp_type type, const struct i
 unsigned int vb_cx_stamped_piece(const uint8_t *entry, uint32_t size)
 {
 	for (uint32_t at = VB_CX_PIECE; at < size; at += VB_CX_PIECE)
-		if (vb_get_be32(entry + at) == VB_CX_STAMP)
+		if (vb_cx_is_stamped(entry + at))
 			return at / VB_CX_PIECE;
 	return 0;
 }

@@ -43,6 +43,12 @@ static inline uint32_t vb_cx_send_size(const uint8_t *entry)
 	return (entry[VB_CX_SIZE_AT] & 0x3fU) * VB_CX_SEGMENT;
 }
 
+/* Some drivers put the lap into a stamp's top bit. */
+static inline bool vb_cx_is_stamped(const uint8_t *piece)
+{
+	return (vb_get_be32(piece) | VB_CX_OWNER) == VB_CX_STAMP;
+}
+
 /* The first piece after the control segment's that is stamped, or zero. */
 unsigned int vb_cx_stamped_piece(const uint8_t *entry, uint32_t size);
 

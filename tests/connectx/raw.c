@@ -120,10 +120,13 @@ void raw_give(struct raw *raw, uint32_t opcode)
 		opcode | (raw->sends & raw->qp.sq.wqe_cnt ? 1U << 31 : 0));
 }
 
+/* Both forms of the stamp, a lap each. */
 void raw_stamp(struct raw *raw, uint32_t index)
 {
+	uint32_t stamp = index & raw->qp.sq.wqe_cnt ? 0x7fffffff : 0xffffffff;
+
 	for (int at = PIECE; at < 1 << raw->qp.sq.wqe_shift; at += PIECE)
-		publish(raw_slot(raw, index) + at, 0xffffffff);
+		publish(raw_slot(raw, index) + at, stamp);
 }
 
 void raw_post(struct raw *raw, const struct entry *entry)
