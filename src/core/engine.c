@@ -27,6 +27,7 @@
 #define EAGER_YIELDS 32
 #define YIELD_THAT_WAS_TAKEN (2 * VB_MICROSECOND)
 #define YIELD_THAT_WAS_KEPT (200 * VB_MICROSECOND)
+#define SEEK_CORE_EVERY (500 * VB_MICROSECOND)
 
 static struct {
 	struct vb_list sources;
@@ -37,6 +38,7 @@ static struct {
 	struct vb_bet core_comes_back;
 	unsigned int empty_polls, eager_yields;
 	unsigned int peer_core; /* plus one, so that zero is none */
+	uint64_t sought_core_at;
 	unsigned int holders;
 	/* Counts stops, so that a thread that is being joined knows it from its successor. */
 	uintptr_t life;
@@ -124,10 +126,16 @@ void vb_peer_runs_on(int core)
  * To spin would only keep out a requester that shares our core. Returns false if the core went to
  * somebody who keeps it: then only a sleeper gets it back promptly.
  */
-static bool make_way_for_peer(void)
+static bool make_way_for_peer(uint64_t now)
 {
-	return engine.peer_core != (unsigned int)vb_thread_core() + 1 ||
-	       yield_core() < YIELD_THAT_WAS_KEPT;
+	if (engine.peer_core != (unsigned int)vb_thread_core() + 1)
+		return true;
+	if (now - engine.sought_core_at > SEEK_CORE_EVERY) {
+		engine.sought_core_at = now;
+		if (vb_thread_leave_shared_core())
+			return true;
+	}
+	return yield_core() < YIELD_THAT_WAS_KEPT;
 }
 
 /* The program may be waiting for this very core. One that never yields would keep it too long. */
@@ -158,7 +166,7 @@ static void serve(uintptr_t life, struct vb_spin *spin)
 				spin->misses = 0;
 			waited = !worked;
 			let_others_in();
-			if (!worked && pass == 0 && !make_way_for_peer())
+			if (!worked && pass == 0 && !make_way_for_peer(now))
 				return;
 			if (program_polled() || engine.program_woken || engine.life != life)
 				return;

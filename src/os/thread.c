@@ -1,10 +1,15 @@
 #include "os/thread.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <linux/membarrier.h>
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "os/clock.h"
@@ -45,6 +50,33 @@ int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 int vb_thread_core(void)
 {
 	return sched_getcpu();
+}
+
+static int runnable_threads(void)
+{
+	FILE *file = fopen("/proc/loadavg", "re");
+	char text[64];
+	const char *slash = file && fgets(text, sizeof(text), file) ? strchr(text, '/') : NULL;
+
+	if (file)
+		(void)fclose(file);
+	const char *space = slash ? memrchr(text, ' ', (size_t)(slash - text)) : NULL;
+
+	return space ? (int)strtol(space, NULL, 10) : INT_MAX;
+}
+
+/* In a virtual machine, Linux wakes a thread beside its waker rather than on a halted core. */
+bool vb_thread_leave_shared_core(void)
+{
+	cpu_set_t allowed, others;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) || CPU_COUNT(&allowed) < 2 ||
+	    runnable_threads() > get_nprocs())
+		return false;
+	others = allowed;
+	CPU_CLR(sched_getcpu(), &others);
+	return !sched_setaffinity(0, sizeof(others), &others) &&
+	       !sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
 void vb_thread_nap(uint64_t duration)

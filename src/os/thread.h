@@ -14,6 +14,8 @@ VB_API int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(voi
 void vb_thread_ask_for_prompt_wakeups(void);
 /* The core that the caller runs on. Only a hint. */
 int vb_thread_core(void);
+/* For a thread of ours that shares its core. Moves it, and returns true, if some core is idle. */
+bool vb_thread_leave_shared_core(void);
 /* Sleeps, and is no cancellation point. */
 void vb_thread_nap(uint64_t duration);
 

@@ -372,6 +372,13 @@ static bool receipt_can_wait(struct shm_link *link, enum vb_pass pass, bool hear
 	return false;
 }
 
+/* The same goes for the replies to fetches, which each would wait for that line to come back. */
+VB_INLINE bool frames_bring_receipt(const struct shm_link *link, enum vb_pass pass, bool heard)
+{
+	return link->expects_frames && pass == VB_PASS_PATIENT &&
+	       (heard || (link->idle_passes + 1) % PATIENT_PASSES_PER_CLOCK);
+}
+
 VB_OUT_OF_LINE bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 {
 	if (link->lag_until) {
@@ -391,7 +398,8 @@ VB_OUT_OF_LINE bool shm_link_progress(struct shm_link *link, enum vb_pass pass)
 	bool in_flight = link->flights_begun != link->flights_ended;
 
 	if (crowded || in_flight) {
-		worked |= shm_link_look(link);
+		if (!frames_bring_receipt(link, pass, worked))
+			worked |= shm_link_look(link);
 		if (!vb_list_empty(&link->waiting) || !vb_list_empty(&link->backlog))
 			shm_link_serve_waiting(link);
 	}
