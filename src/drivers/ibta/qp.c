@@ -48,9 +48,11 @@ void ibta_finish(struct ibta_node *node, enum vb_pass pass)
 static bool worth_batching(const struct ibta_qp *qp)
 {
 	const struct vb_qp *core = &qp->core;
+	/* One batch carries the packets of all the queue pairs that lead to a peer. */
+	bool busy = qp->tx.psn - qp->tx.acked >= BUSY_PACKETS ||
+		    qp->peer->charged - qp->tx.charge >= BUSY_PACKETS * ibta_cost(0);
 
-	return qp->tx.psn - qp->tx.acked >= BUSY_PACKETS &&
-	       core->sq.posted - core->sent < IBTA_BATCH_PACKETS &&
+	return busy && core->sq.posted - core->sent < IBTA_BATCH_PACKETS &&
 	       vb_send_at(core, core->sq.posted - 1)->length <= LONGEST_BATCHED;
 }
 
