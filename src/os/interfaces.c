@@ -98,6 +98,9 @@ int vb_host_addresses(struct vb_host_address **addresses)
 	if (any_socket >= 0)
 		close(any_socket);
 	freeifaddrs(all);
-	*addresses = list;
+	if (error)
+		free(list);
+	else
+		*addresses = list;
 	return error ? error : count;
 }

@@ -15,6 +15,8 @@ foreach(topic bad_input behaviour handshake stream)
 	target_link_libraries(iwarp_${topic} PRIVATE iwarp_codecs)
 	add_device_test(iwarp.${topic} iwarp $<TARGET_FILE:iwarp_${topic}>)
 endforeach()
+add_device_test(iwarp.handshake_on_interface iwarp
+	env VERBENA_DEVICE=iwarp:lo $<TARGET_FILE:iwarp_handshake> wildcard_*)
 
 # With a CRC, payloads take another way into the socket.
 foreach(topic transfer model unmapped)

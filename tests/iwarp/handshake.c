@@ -356,6 +356,26 @@ static void listener_outlasts_a_lack_of_descriptors(void **state)
 	peer_finish(peer);
 }
 
+static void wildcard_listen_without_descriptors_fails_cleanly(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+	struct rlimit limit;
+
+	assert_ok(try_bind(id, "0.0.0.0", 0));
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }));
+	/* Only a device that was given an interface needs a descriptor here. */
+	int error = rdma_listen(id, 1) ? errno : 0;
+
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	if (error) {
+		assert_int_equal(error, EMFILE);
+		assert_ok(rdma_listen(id, 1));
+	}
+	call(NULL, rdma_get_src_port(id), USUAL);
+	next_request(id);
+}
+
 static void port_is_a_tcp_port(void **state)
 {
 	struct rdma_cm_id *listener = new_listener();
@@ -387,4 +407,5 @@ RUN_TESTS(TABLE(responder_agrees_and_lets_the_client_send_first, answers),
 	  TEST(server_of_another_protocol_is_named),
 	  TEST(client_that_leaves_before_its_rtr_is_an_error),
 	  TEST(silent_peers_are_dropped_and_hold_up_nobody), TEST(crowd_of_silent_peers_is_capped),
-	  TEST(listener_outlasts_a_lack_of_descriptors), TEST(port_is_a_tcp_port))
+	  TEST(listener_outlasts_a_lack_of_descriptors),
+	  TEST(wildcard_listen_without_descriptors_fails_cleanly), TEST(port_is_a_tcp_port))

@@ -81,10 +81,8 @@ static int load(struct vb_device *device)
 	struct vb_host_address *all, *main = NULL;
 	int count = vb_host_addresses(&all);
 
-	if (count < 0) {
-		free(all);
+	if (count < 0)
 		return count;
-	}
 	for (int i = 0; i < count; i++)
 		if (merit(&all[i], interface) > (main ? merit(main, interface) : 0))
 			main = &all[i];

@@ -226,11 +226,13 @@ static int listen_at(struct port *port, const struct vb_host_address *host)
 static int listen_on_interfaces(struct port *port)
 {
 	struct vb_host_address *addresses;
-	int error = 0;
+	int count = vb_host_addresses(&addresses), error = 0;
 
+	if (count < 0)
+		return count;
 	vb_fd_close(port->socket);
 	port->socket = -1;
-	for (size_t i = 0, count = vb_host_addresses(&addresses); i < count && !error; i++)
+	for (int i = 0; i < count && !error; i++)
 		error = listen_at(port, &addresses[i]);
 	free(addresses);
 	if (error)
