@@ -153,6 +153,31 @@ static void ud_carries_one_mtu_at_most(void **state)
 	expect(p.a->send_cq, 0, IBV_WC_LOC_LEN_ERR);
 }
 
+static void overrun_one_and_leave(struct peer *parent, const void *unused)
+{
+	struct end *full = end_connect(parent, UD), *other = end_connect(parent, UD);
+	struct end *senders[] = { full, full, other };
+
+	meet(parent);
+	for (size_t i = 0; i < COUNT(senders); i++) {
+		post(senders[i], .op = IBV_WR_SEND, .ah = handle_for_remote(senders[i], false),
+		     .qkey = QKEY);
+		expect_ok(senders[i]->send_cq, 0);
+	}
+}
+
+static void ud_that_finds_no_receive_loses_no_other(void **state)
+{
+	require(UNRELIABLE | LOSSLESS);
+	struct peer *peer = peer_fork(overrun_one_and_leave, NULL);
+	struct end *full = end_connect(peer, UD), *other = end_connect(peer, UD);
+
+	post_recv(full, .length = KIB);
+	post_recv(other, .length = KIB);
+	peer_finish(peer);
+	expect_ok(other->recv_cq, 0);
+}
+
 static void address_handle_holds_its_pd(void **state)
 {
 	struct end *end = end_open(UD);
@@ -171,4 +196,4 @@ RUN_TESTS(TEST(uc_sends_and_writes), TEST(uc_has_no_reads_or_atomics),
 	  TEST(uc_drops_without_telling_the_sender), TABLE(ud_reply_finds_the_sender, routes),
 	  TEST(ud_drops_a_wrong_qkey), TEST(ud_send_to_nobody_succeeds),
 	  TEST(ud_receive_must_leave_room_for_the_grh), TEST(ud_carries_one_mtu_at_most),
-	  TEST(address_handle_holds_its_pd))
+	  TEST(ud_that_finds_no_receive_loses_no_other), TEST(address_handle_holds_its_pd))

@@ -22,6 +22,8 @@
 #include "os/segment.h"
 #include "os/thread.h"
 
+#define LONG_AGO 1
+
 enum {
 	RING_FD,
 	STATUS_FD,
@@ -153,8 +155,12 @@ static void lose(struct shm_link *link)
 {
 	vb_log_debug("lost the link to node %u", link->peer_node);
 	/* What the peer sent or finished before it went still counts. */
-	for (unsigned int batch = 0; batch < SHM_SLOTS && shm_link_receive(link); batch++)
-		continue;
+	for (unsigned int batch = 0; batch < SHM_SLOTS; batch++) {
+		/* A datagram that waited for a receive would take the frames behind it along. */
+		link->held_since = LONG_AGO;
+		if (!shm_link_receive(link))
+			break;
+	}
 	shm_link_look(link);
 	link->broken = true;
 	while (!vb_list_empty(&link->members))
