@@ -1,10 +1,13 @@
 #include "core/watch.h"
 
 #include "core/lock.h"
+#include "os/clock.h"
 #include "os/fd.h"
 #include "os/poller.h"
+#include "util/list.h"
 
 #define HANDLERS_PER_RUN 32
+#define PAUSE (10 * VB_MILLISECOND)
 
 static int poller;
 
@@ -22,7 +25,7 @@ int vb_watch_open(struct vb_watch *watch, int fd, unsigned int events,
 
 	if (error)
 		vb_fd_close(fd);
-	*watch = (struct vb_watch){ error ? -1 : fd, ready };
+	*watch = (struct vb_watch){ .fd = error ? -1 : fd, .ready = ready };
 	return error;
 }
 
@@ -32,11 +35,23 @@ void vb_watch_change(struct vb_watch *watch, unsigned int events)
 	vb_poller_change(poller, watch->fd, events, watch);
 }
 
+static void resume(struct vb_timer *timer)
+{
+	vb_watch_change(vb_container_of(timer, struct vb_watch, pause), POLLIN);
+}
+
+void vb_watch_pause(struct vb_watch *watch)
+{
+	vb_watch_change(watch, 0);
+	vb_timer_start(&watch->pause, PAUSE, resume);
+}
+
 int vb_watch_detach(struct vb_watch *watch)
 {
 	int fd = watch->fd;
 
 	vb_assert_locked();
+	vb_timer_stop(&watch->pause);
 	vb_poller_remove(poller, fd);
 	watch->fd = -1;
 	return fd;

@@ -3,15 +3,20 @@
 
 #include <poll.h>
 
+#include "core/timer.h"
+
 struct vb_watch {
 	int fd;
 	void (*ready)(struct vb_watch *watch, unsigned int events);
+	struct vb_timer pause;
 };
 
 /* Events are those of poll(2), and level-triggered. On failure the descriptor is closed. */
 int vb_watch_open(struct vb_watch *watch, int fd, unsigned int events,
 		  void (*ready)(struct vb_watch *watch, unsigned int events));
 void vb_watch_change(struct vb_watch *watch, unsigned int events);
+/* For a listener that could not accept: the caller stays queued, and would wake us without end. */
+void vb_watch_pause(struct vb_watch *watch);
 /* The handler is not called again. Returns the descriptor, still open. */
 int vb_watch_detach(struct vb_watch *watch);
 /* Closes the descriptor. The handler is not called again. */

@@ -13,7 +13,6 @@
 /* Beyond this the oldest is dropped, so that silent ones cannot use up the descriptors. */
 #define MOST_STRANGERS 256
 #define ACCEPTS_PER_CALL 16
-#define REST (100 * VB_MILLISECOND)
 
 struct port {
 	struct vb_cm_binding binding;
@@ -25,7 +24,6 @@ struct listener {
 	struct vb_list node;
 	const struct vb_cm_id *id;
 	struct vb_watch watch;
-	struct vb_timer rest;
 };
 
 static struct vb_list strangers = VB_LIST_INIT(strangers);
@@ -73,7 +71,6 @@ static int bind_port(struct vb_cm_binding *binding)
 static void close_listeners(struct port *port)
 {
 	vb_list_each(listener, &port->listeners, struct listener, node) {
-		vb_timer_stop(&listener->rest);
 		vb_watch_close(&listener->watch);
 		free(listener);
 	}
@@ -148,11 +145,6 @@ static int accept_one(const struct listener *listener)
 	return 0;
 }
 
-static void resume(struct vb_timer *timer)
-{
-	vb_watch_change(&vb_container_of(timer, struct listener, rest)->watch, POLLIN);
-}
-
 static void accept_some(struct vb_watch *watch, unsigned int events)
 {
 	struct listener *listener = vb_container_of(watch, struct listener, watch);
@@ -162,10 +154,8 @@ static void accept_some(struct vb_watch *watch, unsigned int events)
 		error = accept_one(listener);
 	if (!error || error == -EAGAIN || error == -ECONNABORTED)
 		return;
-	/* Out of descriptors, say. The listener stays readable, and would keep the engine busy. */
 	vb_log_debug("cannot accept an iWARP connection now: %s", strerror(-error));
-	vb_watch_change(watch, 0);
-	vb_timer_start(&listener->rest, REST, resume);
+	vb_watch_pause(watch);
 }
 
 /* The socket listens already. On failure it is closed. */

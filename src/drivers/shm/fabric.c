@@ -15,7 +15,6 @@
 #include "os/local_socket.h"
 #include "os/thread.h"
 
-#define ACCEPT_PAUSE (10 * VB_MILLISECOND)
 #define FOLDER_LOCK_TRIES 100
 
 struct full_name {
@@ -129,17 +128,11 @@ void vb_fabric_sweep(bool ours_too)
 	closedir(files);
 }
 
-static void resume_accepting(struct vb_timer *timer)
-{
-	vb_watch_change(&vb_container_of(timer, struct vb_claim, pause)->watch, POLLIN);
-}
-
 static void accept_caller(struct vb_watch *watch, unsigned int events)
 {
 	struct vb_claim *claim = vb_container_of(watch, struct vb_claim, watch);
 	int socket = vb_local_accept(watch->fd);
 
-	(void)events;
 	if (socket >= 0 && claim->called) {
 		claim->called(claim, socket);
 	} else if (socket >= 0) {
@@ -147,10 +140,8 @@ static void accept_caller(struct vb_watch *watch, unsigned int events)
 	} else if (socket == -EACCES) {
 		vb_log_debug("refused another user's process on the fabric");
 	} else if (socket != -EAGAIN) {
-		/* Out of descriptors: the caller stays queued, and would wake us without end. */
 		vb_log_debug("cannot accept a peer yet: %s", strerror(-socket));
-		vb_watch_change(watch, 0);
-		vb_timer_start(&claim->pause, ACCEPT_PAUSE, resume_accepting);
+		vb_watch_pause(watch);
 	}
 }
 
@@ -180,7 +171,6 @@ int vb_fabric_claim(struct vb_claim *claim, const char *name,
 void vb_fabric_release(struct vb_claim *claim)
 {
 	remove_file(claim);
-	vb_timer_stop(&claim->pause);
 	vb_watch_close(&claim->watch);
 }
 

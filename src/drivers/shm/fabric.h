@@ -6,7 +6,6 @@
 
 #include <stdbool.h>
 
-#include "core/timer.h"
 #include "core/watch.h"
 #include "util/list.h"
 
@@ -18,7 +17,6 @@ struct vb_claim {
 	struct vb_list node;
 	char name[VB_CLAIM_NAME_MAX];
 	struct vb_watch watch;
-	struct vb_timer pause;
 	/* Takes over the socket of a process that connected. Without it, callers are hung up on. */
 	void (*called)(struct vb_claim *claim, int socket);
 };
