@@ -1,5 +1,7 @@
 #include "core/watch.h"
 
+#include <stdlib.h>
+
 #include "core/lock.h"
 #include "os/clock.h"
 #include "os/fd.h"
@@ -27,6 +29,19 @@ int vb_watch_open(struct vb_watch *watch, int fd, unsigned int events,
 		vb_fd_close(fd);
 	*watch = (struct vb_watch){ .fd = error ? -1 : fd, .ready = ready };
 	return error;
+}
+
+void *vb_watcher_allocate(size_t size, size_t watch_at, int fd,
+			  void (*ready)(struct vb_watch *watch, unsigned int events))
+{
+	void *watcher = fd < 0 ? NULL : calloc(1, size);
+
+	if (!watcher)
+		vb_fd_close(fd);
+	else if (!vb_watch_open((void *)((char *)watcher + watch_at), fd, POLLIN, ready))
+		return watcher;
+	free(watcher);
+	return NULL;
 }
 
 void vb_watch_change(struct vb_watch *watch, unsigned int events)

@@ -161,20 +161,13 @@ static void accept_some(struct vb_watch *watch, unsigned int events)
 /* The socket listens already. On failure it is closed. */
 static int add_listener(struct port *port, int socket)
 {
-	struct listener *listener = calloc(1, sizeof(*listener));
+	struct listener *listener = vb_watcher_create(struct listener, socket, accept_some);
 
-	if (!listener) {
-		vb_fd_close(socket);
+	if (!listener)
 		return -ENOMEM;
-	}
-	int error = vb_watch_open(&listener->watch, socket, POLLIN, accept_some);
-
 	listener->id = port->binding.id;
-	if (error)
-		free(listener);
-	else
-		vb_list_append(&port->listeners, &listener->node);
-	return error;
+	vb_list_append(&port->listeners, &listener->node);
+	return 0;
 }
 
 /* A device that was given no interface has the name "". */

@@ -7,7 +7,6 @@
 
 #include "core/process.h"
 #include "drivers/shm/cm.h"
-#include "os/fd.h"
 #include "os/local_socket.h"
 
 #define CACHED 32
@@ -94,19 +93,13 @@ static int call(enum rdma_port_space space, const union vb_address *address, str
 	if (socket < 0)
 		return socket == -EACCES ? -ECONNREFUSED : socket;
 
-	struct owner *owner = malloc(sizeof(*owner));
+	struct owner *owner = vb_watcher_create(struct owner, socket, on_answer);
 
-	if (!owner) {
-		vb_fd_close(socket);
+	if (!owner)
 		return -ENOMEM;
-	}
-	*owner = (struct owner){ .space = space, .address = *address, .last = &owner->first };
-	int error = vb_watch_open(&owner->watch, socket, POLLIN, on_answer);
-
-	if (error) {
-		free(owner);
-		return error;
-	}
+	owner->space = space;
+	owner->address = *address;
+	owner->last = &owner->first;
 	owner_count++;
 	vb_list_each(old, &owners, struct owner, node)
 		if (owner_count > CACHED && old->number)

@@ -62,14 +62,13 @@ static void caller_left(struct vb_watch *watch, unsigned int events)
 static void tell_node(struct vb_claim *claim, int socket)
 {
 	struct shm_port_claim *port = vb_container_of(claim, struct shm_port_claim, claim);
-	struct caller *caller = calloc(1, sizeof(*caller));
+	struct caller *caller = vb_watcher_create(struct caller, socket, caller_left);
 
-	if (!caller || vb_local_send(socket, &shm_node->number, sizeof(shm_node->number), NULL, 0))
-		vb_fd_close(socket);
-	else if (!vb_watch_open(&caller->watch, socket, POLLIN, caller_left))
-		vb_list_append(&port->callers, &caller->node);
-	if (caller && !vb_listed(&caller->node))
-		free(caller);
+	if (!caller)
+		return;
+	vb_list_append(&port->callers, &caller->node);
+	if (vb_local_send(socket, &shm_node->number, sizeof(shm_node->number), NULL, 0))
+		hang_up(caller);
 }
 
 static int hold(struct shm_port_claim *port, struct shm_port_name name)

@@ -45,23 +45,13 @@ static void close_socket(struct shm_socket *socket)
 	free(socket);
 }
 
-static int watch_socket(int fd, struct shm_socket **watched)
+static struct shm_socket *watch_socket(int fd)
 {
-	struct shm_socket *socket = calloc(1, sizeof(*socket));
+	struct shm_socket *socket = vb_watcher_create(struct shm_socket, fd, on_socket);
 
-	if (!socket) {
-		vb_fd_close(fd);
-		return -ENOMEM;
-	}
-	int error = vb_watch_open(&socket->watch, fd, POLLIN, on_socket);
-
-	if (error) {
-		free(socket);
-		return error;
-	}
-	vb_list_append(&shm_node->strangers, &socket->node);
-	*watched = socket;
-	return 0;
+	if (socket)
+		vb_list_append(&shm_node->strangers, &socket->node);
+	return socket;
 }
 
 static void adopt(struct shm_link *link, struct shm_socket *socket)
@@ -263,20 +253,18 @@ static void on_socket(struct vb_watch *watch, unsigned int events)
 
 void shm_link_answer(struct vb_claim *claim, int socket)
 {
-	struct shm_socket *stranger;
-
-	watch_socket(socket, &stranger);
+	watch_socket(socket);
 }
 
 static int call(uint32_t node, struct shm_link **link)
 {
-	struct shm_socket *socket;
 	int fd = vb_fabric_call(shm_node_name(node).text);
-	int error = fd < 0 ? fd : watch_socket(fd, &socket);
+	struct shm_socket *socket = watch_socket(fd);
 
-	if (error)
-		return error;
-	error = create_link(node, socket, link);
+	if (!socket)
+		return fd < 0 ? fd : -ENOMEM;
+	int error = create_link(node, socket, link);
+
 	if (error)
 		close_socket(socket);
 	return error;
