@@ -91,7 +91,6 @@ int vb_ib_request(struct vb_ib_connection *connection);
 void vb_ib_found_no_listener(struct vb_ib_connection *connection);
 void vb_ib_enter(struct vb_ib_connection *connection, enum vb_ib_state state);
 
-void vb_ib_ask_to_disconnect(struct vb_ib_connection *connection);
 void vb_ib_agree_to_disconnect(struct vb_ib_connection *connection);
 /* Tells the peer that the connection ends, as suits its state, and expects no answer. */
 void vb_ib_abandon(struct vb_ib_connection *connection, const void *data, uint8_t size);

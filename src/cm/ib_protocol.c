@@ -141,7 +141,7 @@ static void compose_disconnect(struct vb_ib_connection *connection)
 	vb_ib_compose(connection, VB_IB_DREQ, NULL, 0)->qpn = connection->peer_qpn;
 }
 
-void vb_ib_ask_to_disconnect(struct vb_ib_connection *connection)
+static void ask_to_disconnect(struct vb_ib_connection *connection)
 {
 	compose_disconnect(connection);
 	vb_ib_ask(connection, VB_IB_DREQ_SENT);
@@ -161,7 +161,7 @@ void vb_ib_confirmed(struct vb_ib_connection *connection)
 	vb_ib_enter(connection, VB_IB_ESTABLISHED);
 	/* A peer ignores a request to disconnect until it is connected, so ours has waited. */
 	if (connection->id->state == VB_CM_DISCONNECTING)
-		vb_ib_ask_to_disconnect(connection);
+		ask_to_disconnect(connection);
 	else
 		vb_cm_established(connection->id, NULL);
 }
@@ -179,7 +179,7 @@ static int disconnect(struct vb_cm_id *id)
 	if (vb_cm_is_datagram(id))
 		id->state = VB_CM_DISCONNECTED;
 	else if (connection->state == VB_IB_ESTABLISHED)
-		vb_ib_ask_to_disconnect(connection);
+		ask_to_disconnect(connection);
 	else if (connection->state == VB_IB_DREQ_RECEIVED)
 		vb_ib_agree_to_disconnect(connection);
 	return 0;

@@ -60,7 +60,6 @@ void vb_xrc_handle_close(struct vb_qp *handle);
 
 /* The caller holds the new target. It has `number`, or if that is zero, one from the driver. */
 int vb_xrc_target_create(struct vb_xrc_domain *domain, uint32_t number, struct vb_qp **created);
-struct vb_qp *vb_xrc_target_find(const struct vb_xrc_domain *domain, uint32_t number);
 /* The last release destroys it, as does the end of its domain here. */
 void vb_xrc_target_release(struct vb_qp *target);
 void vb_xrc_target_destroy(struct vb_qp *target);

@@ -53,7 +53,7 @@ int vb_xrc_target_create(struct vb_xrc_domain *domain, uint32_t number, struct v
 	return 0;
 }
 
-struct vb_qp *vb_xrc_target_find(const struct vb_xrc_domain *domain, uint32_t number)
+static struct vb_qp *find_target(const struct vb_xrc_domain *domain, uint32_t number)
 {
 	vb_list_each(target, &domain->targets, struct vb_qp, xrc.node)
 		if (target->ibv.qp_num == number)
@@ -140,9 +140,9 @@ int vb_xrc_handle_open(struct vb_context *context, const struct ibv_qp_open_attr
 	struct vb_xrcd *xrcd = vb_xrcd_of(attr->xrcd);
 	const struct vb_driver *driver = context->device->driver;
 
-	if (!vb_xrc_target_find(xrcd->domain, attr->qp_num) && driver->seek_target)
+	if (!find_target(xrcd->domain, attr->qp_num) && driver->seek_target)
 		driver->seek_target(attr->qp_num);
-	struct vb_qp *target = vb_xrc_target_find(xrcd->domain, attr->qp_num);
+	struct vb_qp *target = find_target(xrcd->domain, attr->qp_num);
 
 	if (!target)
 		return vb_refuse(EINVAL, "the domain has no XRC receive QP %#x", attr->qp_num);

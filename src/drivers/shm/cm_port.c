@@ -92,7 +92,7 @@ static void let_go(struct shm_port_claim *port)
 	port->held = false;
 }
 
-/* By calling: vb_fabric_is_claimed takes the name for a moment, and could fail another's bind. */
+/* By calling: taking the name, even for a moment, could fail another's bind. */
 static int check_free(struct shm_port_name name)
 {
 	int socket = vb_fabric_call(name.text);

@@ -174,11 +174,6 @@ void vb_fabric_release(struct vb_claim *claim)
 	vb_watch_close(&claim->watch);
 }
 
-bool vb_fabric_is_claimed(const char *name)
-{
-	return vb_local_name_is_live(fabric.folder, full_name(name).text);
-}
-
 int vb_fabric_call(const char *name)
 {
 	return vb_local_connect(fabric.folder, full_name(name).text);

@@ -31,6 +31,5 @@ void vb_fabric_sweep(bool ours_too);
 int vb_fabric_claim(struct vb_claim *claim, const char *name,
 		    void (*called)(struct vb_claim *claim, int socket));
 void vb_fabric_release(struct vb_claim *claim);
-bool vb_fabric_is_claimed(const char *name);
 /* Returns a socket, even while the owner is stopped. Gives -ECONNREFUSED if there is none. */
 int vb_fabric_call(const char *name);

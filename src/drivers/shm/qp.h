@@ -121,8 +121,8 @@ void shm_reply_arrives(struct shm_link *link, const struct shm_arrival *arrival)
 
 /* retry.c */
 VB_COLD void shm_requests_refused(struct shm_qp *qp, struct shm_verdict verdict);
-VB_COLD VB_COLD void shm_probe_taken(struct shm_qp *qp);
-void shm_requests_aborted(struct shm_qp *qp, enum vb_fault fault);
+VB_COLD void shm_probe_taken(struct shm_qp *qp);
+VB_COLD void shm_requests_aborted(struct shm_qp *qp, enum vb_fault fault);
 VB_COLD void shm_requests_unreachable(struct shm_qp *qp, int error);
 
 /* responder.c */
