@@ -84,6 +84,7 @@ static void end_favour(void)
 		return;
 	/* Either the favourite sees that it is one no longer, or we see it inside. */
 	vb_threads_fence();
+	/* Acquire: pairs with the release in vb_unlock. */
 	for (unsigned int tries = 0; atomic_load_explicit(&favourite->inside, memory_order_acquire);
 	     tries++)
 		back_off(tries);
@@ -112,7 +113,9 @@ void vb_unlock_ordinarily(void)
 		atomic_store_explicit(&vb_process_lock.favourite, &vb_locker, memory_order_relaxed);
 	if (tsan_release)
 		tsan_release(&vb_process_lock);
+	/* Release: the next holder sees all that this one did. */
 	atomic_store_explicit(&vb_process_lock.taken, false, memory_order_release);
+	/* Or a signal handler could find the lock taken by its thread, and `holds` cleared. */
 	atomic_signal_fence(memory_order_seq_cst);
 	vb_locker.holds = false;
 }

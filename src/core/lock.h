@@ -53,9 +53,11 @@ VB_INLINE bool vb_lock_as_favourite(void)
 	atomic_store_explicit(&vb_locker.inside, true, memory_order_relaxed);
 	/* The processor's half of this fence is supplied by whoever ends the favour. */
 	atomic_signal_fence(memory_order_seq_cst);
+	/* Acquire: nothing that the lock guards is read before this. */
 	if (vb_likely(atomic_load_explicit(&vb_process_lock.favourite, memory_order_acquire) ==
 		      &vb_locker))
 		return true;
+	/* Release: whoever ends the favour may see only this store, and needs our last turn. */
 	atomic_store_explicit(&vb_locker.inside, false, memory_order_release);
 	return false;
 }
