@@ -165,6 +165,42 @@ static void an_ack_that_strays_outlives_its_sender(void **state)
 	}
 }
 
+static void renew_until_the_number_returns(struct end *end)
+{
+	do {
+		struct ibv_qp_init_attr init = qp_init_attr(end);
+
+		destroy_qp(end);
+		end->qp = ibv_create_qp(end->pd, &init);
+		assert_non_null(end->qp);
+	} while (end->qp->qp_num != end->self.qpn);
+	meet(end->peer);
+}
+
+static void receive_and_renew(struct end *end)
+{
+	post_recv(end, .length = 8);
+	expect_ok(end->recv_cq, 0);
+	meet(end->peer);
+	renew_until_the_number_returns(end);
+	meet(end->peer);
+}
+
+static void an_ack_to_an_earlier_qp_completes_nothing(void **state)
+{
+	struct end *end = peer_start(DEFAULTS, receive_and_renew);
+
+	post(end, .op = IBV_WR_SEND, .length = 8);
+	expect_ok(end->send_cq, 0);
+	meet(end->peer);
+	renew_until_the_number_returns(end);
+	end->setup.timeout = SHORT_TIMEOUT + 2;
+	bring_up(end, IBV_QPS_RTS);
+	post(end, .op = IBV_WR_SEND, .length = 8);
+	expect(end->send_cq, 0, IBV_WC_RETRY_EXC_ERR);
+	peer_finish(end->peer);
+}
+
 static void talk_to_itself(struct peer *parent, const void *arg)
 {
 	struct ids ids = ids_connected();
@@ -344,6 +380,7 @@ RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die
 	  TEST(one_that_moved_while_stopped_carries_on),
 	  TEST(one_that_is_stopped_on_its_way_in_takes_no_packets),
 	  TEST(an_ack_that_strays_outlives_its_sender),
+	  TEST(an_ack_to_an_earlier_qp_completes_nothing),
 	  TEST(one_that_cannot_read_the_roster_leaves_the_filter_alone),
 	  TEST(packets_that_gro_has_joined_are_parted),
 	  TEST(a_server_that_died_before_its_reply_was_read_is_missed),

@@ -152,6 +152,9 @@ int ibta_create_qp(struct vb_qp *qp)
 	node->qp_count++;
 	ibta_qp_of(qp)->node = node;
 	qp->ibv.qp_num = node->block << IBTA_INDEX_BITS | node->last_index;
+	/* Its peer would take the receipt of the number's last owner for its own. */
+	if (node->driver->write_receipt)
+		node->driver->write_receipt(qp->ibv.qp_num, 0, 0);
 	return 0;
 }
 
