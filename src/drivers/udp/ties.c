@@ -13,8 +13,6 @@
 #include "os/local_socket.h"
 #include "os/random.h"
 
-#define ACCEPT_PAUSE (10 * VB_MILLISECOND)
-
 struct tie {
 	struct vb_list entry;
 	struct vb_watch watch;
@@ -46,7 +44,7 @@ struct udp_member udp_self;
 
 static struct {
 	struct vb_watch door;
-	struct vb_timer pause, mourning;
+	struct vb_timer mourning;
 	struct vb_list all, partners;
 } ties;
 
@@ -119,16 +117,10 @@ static void take_parcel(struct vb_watch *watch, unsigned int events)
 
 static struct tie *add_tie(int socket, uint32_t block)
 {
-	struct tie *tie = socket < 0 ? NULL : calloc(1, sizeof(*tie));
+	struct tie *tie = vb_watcher_create(struct tie, socket, take_parcel);
 
-	if (!tie) {
-		vb_fd_close(socket);
+	if (!tie)
 		return NULL;
-	}
-	if (vb_watch_open(&tie->watch, socket, POLLIN, take_parcel)) {
-		free(tie);
-		return NULL;
-	}
 	tie->block = block;
 	vb_list_append(&ties.all, &tie->entry);
 	return tie;
@@ -199,21 +191,13 @@ void udp_forward(uint32_t block, const struct vb_route *route, const struct vb_f
 		ibta_link_drops(&vb_udp_driver, IBTA_DROP_OVERLOAD);
 }
 
-static void resume_accepting(struct vb_timer *timer)
-{
-	vb_watch_change(&ties.door, POLLIN);
-}
-
 static void accept_tie(struct vb_watch *door, unsigned int events)
 {
 	int socket = vb_local_accept(door->fd);
 
 	add_tie(socket, UDP_NO_BLOCK);
-	if (socket >= 0 || socket == -EAGAIN || socket == -EACCES)
-		return;
-	/* Out of descriptors: the caller stays queued, and would wake us without end. */
-	vb_watch_change(door, 0);
-	vb_timer_start(&ties.pause, ACCEPT_PAUSE, resume_accepting);
+	if (socket < 0 && socket != -EAGAIN && socket != -EACCES)
+		vb_watch_pause(door);
 }
 
 /* Starting at random makes it unlikely that a stale QP number reaches a new process. */
@@ -244,7 +228,6 @@ int udp_join(char why[VB_LINK_WHY])
 void udp_leave(void)
 {
 	udp_groups_stop();
-	vb_timer_stop(&ties.pause);
 	vb_watch_close(&ties.door);
 	vb_list_each(tie, &ties.all, struct tie, entry)
 		untie(tie);
