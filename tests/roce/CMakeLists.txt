@@ -3,7 +3,7 @@ find_library(ISAL isal REQUIRED)
 find_library(PCAP pcap REQUIRED)
 
 set(isolate ${PROJECT_SOURCE_DIR}/tools/isolate)
-set(codecs wire/crc.c wire/ib.c wire/mad.c wire/roce.c drivers/ibta/mad.c)
+set(codecs wire/crc.c wire/ib.c wire/mad.c wire/roce.c cm/ib_mad.c)
 list(TRANSFORM codecs PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(roce_codecs STATIC ${codecs})
 target_link_libraries(roce_codecs PUBLIC harness ${ISAL})

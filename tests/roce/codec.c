@@ -3,7 +3,7 @@
 #include <netinet/if_ether.h>
 #include <pcap.h>
 
-#include "drivers/ibta/mad.h"
+#include "cm/ib_mad.h"
 #include "harness/harness.h"
 #include "wire/crc.h"
 #include "wire/ib.h"
@@ -63,7 +63,7 @@ static struct vb_ib_message find_message(size_t count, enum vb_ib_kind kind)
 	for (int i = 0; message.kind != kind; i++) {
 		const struct vb_ib_packet *packet = find(count, VB_IB_UD | VB_IB_SEND_ONLY, i);
 
-		assert_true(ibta_mad_decode(packet->payload, packet->size, &message));
+		assert_true(vb_ib_mad_decode(packet->payload, packet->size, &message));
 	}
 	return message;
 }
@@ -162,8 +162,8 @@ static void messages_are_rebuilt_exactly(void **state)
 
 		if (one->packet.qpn != VB_MAD_QPN)
 			continue;
-		assert_true(ibta_mad_decode(one->packet.payload, one->packet.size, &message));
-		ibta_mad_encode(again, &message, &one->route);
+		assert_true(vb_ib_mad_decode(one->packet.payload, one->packet.size, &message));
+		vb_ib_mad_encode(again, &message, &one->route);
 		memcpy(theirs, one->packet.payload, sizeof(theirs));
 		/* We state neither a packet rate nor an ack delay. */
 		if (message.kind == VB_IB_REQ)

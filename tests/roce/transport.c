@@ -1,7 +1,7 @@
 /* The reliable transport, packet by packet. */
 #include <linux/sock_diag.h>
 
-#include "drivers/ibta/mad.h"
+#include "cm/ib_mad.h"
 #include "harness/cm.h"
 #include "mock.h"
 
@@ -220,7 +220,7 @@ static void send_message(struct mock *mock, const struct vb_ib_message *message)
 {
 	mock_build(mock, PACKET(VB_IB_UD | VB_IB_SEND_ONLY, .qpn = VB_MAD_QPN, .qkey = VB_MAD_QKEY,
 				.size = VB_MAD_SIZE));
-	ibta_mad_encode(mock->bytes + VB_BTH_SIZE + VB_DETH_SIZE, message, &mock->route);
+	vb_ib_mad_encode(mock->bytes + VB_BTH_SIZE + VB_DETH_SIZE, message, &mock->route);
 	mock_seal(mock);
 	mock_emit(mock);
 }
@@ -232,7 +232,7 @@ static void a_refusal_that_a_reply_has_overtaken_is_ignored(void **state)
 	struct vb_ib_packet packet = mock_next(mock);
 	struct vb_ib_message request;
 
-	assert_true(ibta_mad_decode(packet.payload, packet.size, &request));
+	assert_true(vb_ib_mad_decode(packet.payload, packet.size, &request));
 	struct vb_ib_message reply = { request.transaction, .receiver_id = request.sender_id },
 			     refusal = reply;
 

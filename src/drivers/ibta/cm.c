@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cm/ib_mad.h"
 #include "core/ah.h"
 #include "drivers/ibta/driver.h"
-#include "drivers/ibta/mad.h"
 
 #define MOST_MAIL 4096
 #define HOP_LIMIT 64
@@ -78,7 +78,7 @@ int ibta_cm_send(struct vb_ib_path *path, const struct vb_ib_message *message)
 	bool farewell = message->kind == VB_IB_REJ || message->kind == VB_IB_DREQ;
 
 	for (int copies = farewell ? ibta_copies_of_last_word() : 1; copies; copies--) {
-		ibta_mad_encode(ibta_packet_begin(&way, &packet), message, &way.route);
+		vb_ib_mad_encode(ibta_packet_begin(&way, &packet), message, &way.route);
 		ibta_packet_add(&node->batch);
 		ibta_batch_flush(node);
 	}
@@ -122,7 +122,7 @@ void ibta_mad_arrives(struct ibta_node *node, const struct vb_route *route,
 	struct letter letter = { .route = *route }, *kept;
 
 	if (packet->opcode != (VB_IB_UD | VB_IB_SEND_ONLY) ||
-	    !ibta_mad_decode(packet->payload, packet->size, &letter.message)) {
+	    !vb_ib_mad_decode(packet->payload, packet->size, &letter.message)) {
 		ibta_drop(node, IBTA_DROP_MALFORMED);
 	} else if (packet->qkey != VB_MAD_QKEY) {
 		ibta_drop(node, IBTA_DROP_QKEY);

@@ -7,10 +7,10 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "cm/ib_mad.h"
 #include "core/multicast.h"
 #include "core/responder.h"
 #include "core/tap.h"
-#include "drivers/ibta/mad.h"
 #include "drivers/shm/qp.h"
 #include "wire/ib.h"
 #include "wire/lrh.h"
@@ -360,7 +360,7 @@ static void add_mad(struct shm_tap *tap, const struct shm_arrival *piece)
 	memcpy(&message, piece->bytes, sizeof(message));
 	if (message.kind < VB_IB_REQ || message.kind > VB_IB_SIDR_REP)
 		return;
-	ibta_mad_encode(mad, &message, &gids);
+	vb_ib_mad_encode(mad, &message, &gids);
 	add(&(struct vb_ib_route){ .source = FIRST_LID, .destination = FIRST_LID },
 	    (struct vb_ib_packet){ .opcode = VB_IB_UD | VB_IB_SEND_ONLY,
 				   .qpn = VB_MAD_QPN,

@@ -1,5 +1,5 @@
 /* The connection manager's datagrams, to listeners and connections in every state on `roce`. */
-#include "drivers/ibta/mad.h"
+#include "cm/ib_mad.h"
 #include "manager.h"
 #include "udp_peer.h"
 
@@ -10,7 +10,7 @@ static void add_message(struct input *in)
 
 	if (message.kind < VB_IB_REQ || message.kind > VB_IB_SIDR_REP)
 		return;
-	ibta_mad_encode(mad, &message, &udp_peer_route);
+	vb_ib_mad_encode(mad, &message, &udp_peer_route);
 	udp_peer_add(in, (struct vb_ib_packet){ .opcode = VB_IB_UD | VB_IB_SEND_ONLY,
 						.qpn = VB_MAD_QPN,
 						.qkey = VB_MAD_QKEY,
@@ -25,7 +25,7 @@ static void listen_to_host(void)
 	struct vb_ib_packet packet;
 
 	while (udp_peer_hear(&packet)) {
-		check(ibta_mad_decode(packet.payload, packet.size, &message));
+		check(vb_ib_mad_decode(packet.payload, packet.size, &message));
 		manager_overhear(&message);
 	}
 }

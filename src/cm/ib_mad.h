@@ -6,7 +6,7 @@
 #include "wire/roce.h"
 
 /* A REQ repeats the addresses of the route by which it goes. */
-void ibta_mad_encode(uint8_t mad[VB_MAD_SIZE], const struct vb_ib_message *message,
-		     const struct vb_route *route);
+void vb_ib_mad_encode(uint8_t mad[VB_MAD_SIZE], const struct vb_ib_message *message,
+		      const struct vb_route *route);
 /* Returns false unless it is one of the vb_ib_kinds. */
-bool ibta_mad_decode(const uint8_t *mad, size_t size, struct vb_ib_message *message);
+bool vb_ib_mad_decode(const uint8_t *mad, size_t size, struct vb_ib_message *message);

@@ -1,4 +1,4 @@
-#include "drivers/ibta/mad.h"
+#include "cm/ib_mad.h"
 
 #include "wire/bytes.h"
 
@@ -153,8 +153,8 @@ static size_t data_size(const struct layout *layout)
 	return MIN(VB_MAD_SIZE - data_start(layout), VB_IB_DATA_MAX);
 }
 
-void ibta_mad_encode(uint8_t mad[VB_MAD_SIZE], const struct vb_ib_message *message,
-		     const struct vb_route *route)
+void vb_ib_mad_encode(uint8_t mad[VB_MAD_SIZE], const struct vb_ib_message *message,
+		      const struct vb_route *route)
 {
 	const struct layout *layout = &layouts[message->kind];
 	uint8_t *body = mad + VB_MAD_BODY_AT;
@@ -181,7 +181,7 @@ void ibta_mad_encode(uint8_t mad[VB_MAD_SIZE], const struct vb_ib_message *messa
 	memcpy(mad + data_start(layout), message->data, data_size(layout));
 }
 
-bool ibta_mad_decode(const uint8_t *mad, size_t size, struct vb_ib_message *message)
+bool vb_ib_mad_decode(const uint8_t *mad, size_t size, struct vb_ib_message *message)
 {
 	uint16_t kind = vb_mad_is_cm(mad, size) ? vb_get_be16(mad + VB_MAD_ATTRIBUTE_AT) : 0;
 
