@@ -201,14 +201,16 @@ VB_OUT_OF_LINE static void take_stream(struct shm_link *link, struct vb_qp *core
 
 	while (link->consumed + 1 != end && !vb_receives_are_unpolled(core) &&
 	       (next = shm_link_peek(link, 1))) {
-		const struct shm_frame frame = { .from_qpn = next->from_qpn,
+		const struct shm_frame frame = { .flags = next->flags &
+							  (SHM_STREAMING | SHM_SOLICITED),
+						 .from_qpn = next->from_qpn,
 						 .length = next->length,
 						 .key = next->key,
 						 .route.from_lid = next->route.from_lid,
 						 .route.sl = next->route.sl };
 
-		if (next->kind != SHM_DATAGRAM || next->flags != SHM_STREAMING ||
-		    next->to_qpn != core->ibv.qp_num ||
+		if (next->kind != SHM_DATAGRAM || next->flags != frame.flags ||
+		    !shm_only_streams(&frame) || next->to_qpn != core->ibv.qp_num ||
 		    next->route.to_lid != core->device->port.lid || frame.length > SHM_INLINE_SIZE)
 			break;
 		shm_link_follow_stream(link);
@@ -226,7 +228,7 @@ void shm_datagram_arrives(struct shm_link *link, const struct shm_arrival *arriv
 	    ((frame->flags & SHM_HAS_GRH) && frame->route.to_gid >= SHM_GIDS))
 		return;
 	deliver(&qp->core, frame, arrival->bytes, arrival->size, NULL);
-	if (frame->flags == SHM_STREAMING)
+	if (shm_only_streams(frame))
 		take_stream(link, &qp->core, end);
 }
 

@@ -239,6 +239,12 @@ VB_INLINE const struct shm_frame *shm_link_peek(const struct shm_link *link, uin
 											    : NULL;
 }
 
+/* Whether it is part of a stream and needs nothing special. UCX solicits with every message. */
+VB_INLINE bool shm_only_streams(const struct shm_frame *frame)
+{
+	return (frame->flags & ~SHM_SOLICITED) == SHM_STREAMING;
+}
+
 /* Moves on to the next frame of a stream. Only when far behind it are later ones worth fetching. */
 VB_INLINE void shm_link_follow_stream(struct shm_link *link)
 {

@@ -284,12 +284,13 @@ VB_INLINE enum vb_fault take_like(struct shm_qp *qp, enum shm_kind kind, uint32_
 	while (!fault && link->consumed + 1 != end && qp->rx.synced &&
 	       (next = shm_link_peek(link, 1))) {
 		const struct shm_frame frame = { .kind = kind,
+						 .flags = next->flags,
 						 .from_qpn = theirs,
 						 .length = next->length,
 						 .key = next->key,
 						 .address = next->address };
 
-		if (next->kind != kind || next->flags != SHM_STREAMING || next->to_qpn != ours ||
+		if (next->kind != kind || !shm_only_streams(&frame) || next->to_qpn != ours ||
 		    next->from_qpn != theirs || frame.length > SHM_INLINE_SIZE)
 			break;
 		shm_link_follow_stream(link);
@@ -322,7 +323,7 @@ bool shm_small_request_arrives(struct shm_link *link, const struct shm_frame *fr
 	enum vb_fault fault =
 		take_bytes(qp, frame, (struct piece){ frame->bytes, 0, frame->length, true });
 
-	if (!fault && frame->flags == SHM_STREAMING)
+	if (!fault && shm_only_streams(frame))
 		fault = take_stream(qp, frame->kind, end);
 	*verdict = verdict_on(qp, fault);
 	return true;
