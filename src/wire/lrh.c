@@ -17,6 +17,16 @@ size_t vb_lrh_size(const struct vb_ib_route *route, size_t packet_size)
 	return LRH_SIZE + (route->is_global ? VB_GRH_SIZE : 0) + packet_size + VCRC_SIZE;
 }
 
+void vb_ib_grh_put(uint8_t *grh, const struct vb_ib_route *route, size_t packet_size)
+{
+	vb_put_be32(grh, GRH_VERSION | route->class_and_flow % (1U << 28));
+	vb_put_be16(grh + 4, (uint16_t)packet_size);
+	grh[6] = GRH_NEXT_IS_BTH;
+	grh[7] = route->hop_limit;
+	memcpy(grh + 8, &route->source_gid, sizeof(route->source_gid));
+	memcpy(grh + 24, &route->destination_gid, sizeof(route->destination_gid));
+}
+
 uint8_t *vb_lrh_wrap(uint8_t *bytes, const struct vb_ib_route *route, size_t packet_size)
 {
 	size_t size = vb_lrh_size(route, packet_size);
@@ -30,12 +40,7 @@ uint8_t *vb_lrh_wrap(uint8_t *bytes, const struct vb_ib_route *route, size_t pac
 	vb_put_be16(bytes + 6, route->source);
 	if (!route->is_global)
 		return grh;
-	vb_put_be32(grh, GRH_VERSION | route->class_and_flow % (1U << 28));
-	vb_put_be16(grh + 4, (uint16_t)packet_size);
-	grh[6] = GRH_NEXT_IS_BTH;
-	grh[7] = route->hop_limit;
-	memcpy(grh + 8, &route->source_gid, sizeof(route->source_gid));
-	memcpy(grh + 24, &route->destination_gid, sizeof(route->destination_gid));
+	vb_ib_grh_put(grh, route, packet_size);
 	return grh + VB_GRH_SIZE;
 }
 

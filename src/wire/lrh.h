@@ -13,6 +13,7 @@ struct vb_ib_route {
 	union ibv_gid source_gid, destination_gid;
 };
 
+void vb_ib_grh_put(uint8_t *grh, const struct vb_ib_route *route, size_t packet_size);
 size_t vb_lrh_size(const struct vb_ib_route *route, size_t packet_size);
 /* Writes the headers. Returns where the transport packet goes. */
 uint8_t *vb_lrh_wrap(uint8_t *bytes, const struct vb_ib_route *route, size_t packet_size);

@@ -1,5 +1,4 @@
 /* Unreliable datagrams. Each is one frame, and is complete once it is in the ring. */
-#include <endian.h>
 #include <errno.h>
 
 #include "core/multicast.h"
@@ -7,12 +6,11 @@
 #include "core/responder.h"
 #include "drivers/shm/qp.h"
 #include "os/clock.h"
+#include "wire/lrh.h"
 
 /* A full ring holds datagrams back as link credits do, but a stopped peer must not hold them all.
  */
 #define LONGEST_STALL (100 * VB_MILLISECOND)
-#define GRH_VERSION (6U << 28)
-#define GRH_NEXT_IS_BTH 0x1b
 #define TRANSPORT_BYTES 24 /* BTH, DETH and ICRC, which the GRH counts as payload */
 #define FLOW_BITS 20
 
@@ -160,16 +158,17 @@ static enum vb_fault place_grh(struct vb_qp *core, const struct shm_frame *frame
 			       const union ibv_gid *group)
 {
 	uint32_t immediate = frame->flags & SHM_HAS_IMMEDIATE ? sizeof(frame->immediate) : 0;
-	const struct ibv_grh grh = {
-		.version_tclass_flow = htobe32(GRH_VERSION | frame->offset % (1U << 28)),
-		.paylen = htobe16((uint16_t)(TRANSPORT_BYTES + immediate + roundup(size, 4))),
-		.next_hdr = GRH_NEXT_IS_BTH,
+	const struct vb_ib_route route = {
+		.class_and_flow = frame->offset,
 		.hop_limit = frame->route.hop_limit,
-		.sgid = shm_gid(frame->route.from_lid, frame->route.from_gid),
-		.dgid = group ? *group : shm_gid(frame->route.to_lid, frame->route.to_gid),
+		.source_gid = shm_gid(frame->route.from_lid, frame->route.from_gid),
+		.destination_gid =
+			group ? *group : shm_gid(frame->route.to_lid, frame->route.to_gid),
 	};
+	uint8_t grh[VB_GRH_SIZE];
 
-	return vb_receive_place(core, 0, &grh, sizeof(grh));
+	vb_ib_grh_put(grh, &route, TRANSPORT_BYTES + immediate + roundup(size, 4));
+	return vb_receive_place(core, 0, grh, sizeof(grh));
 }
 
 VB_INLINE void deliver(struct vb_qp *core, const struct shm_frame *frame, const char *bytes,
