@@ -184,6 +184,9 @@ void vb_fault_send_accepted(struct vb_record *record);
 /* events.c */
 
 void vb_events_taken(enum vb_event_kind kind, void *handle);
+void vb_events_cm_taken(struct vb_cm_event *event);
+/* Gives -EINVAL unless the program holds such an event. */
+int vb_events_check_cm(const void *event);
 void vb_events_count_acknowledged(enum vb_event_kind kind, void *handle, unsigned int count);
 /* The current call goes on to wait until the object's events are acknowledged. */
 void vb_events_awaited(struct vb_record *record);

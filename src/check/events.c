@@ -1,7 +1,9 @@
 /*
  * Events that were taken and not acknowledged. Destruction waits for those, so after reporting
- * the checker acknowledges them itself and the program goes on.
+ * the checker acknowledges them itself and the program goes on. Acknowledging a CM event also
+ * frees it, so each of those has a record.
  */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "check/check.h"
@@ -22,6 +24,8 @@ struct vb_blockage {
 
 static const char *const kind_names[VB_EVENT_KINDS] = { "completion", "asynchronous", "CM" };
 
+static bool some_have_no_record;
+
 void vb_events_taken(enum vb_event_kind kind, void *handle)
 {
 	struct vb_record *record = vb_record_of(handle);
@@ -32,6 +36,38 @@ void vb_events_taken(enum vb_event_kind kind, void *handle)
 	record->events[kind].taken++;
 	record->events[kind].taker = &vb_locker;
 	record->events[kind].taken_at = vb_stack_take_quickly(vb_current_call()->caller);
+}
+
+void vb_events_cm_taken(struct vb_cm_event *event)
+{
+	struct vb_record *record = vb_record_add(VB_TAKEN_CM_EVENT, event);
+
+	if (record)
+		record->internal = true; /* so no leak: its id is reported instead */
+	else
+		some_have_no_record = true;
+}
+
+int vb_events_check_cm(const void *event)
+{
+	const struct vb_record *record = vb_record_of(event);
+	bool is_known = record && record->kind == VB_TAKEN_CM_EVENT;
+
+	if (is_known ? !record->dead : some_have_no_record)
+		return 0;
+	struct vb_finding finding = vb_finding_here(VB_RULE_UNACKNOWLEDGED_EVENTS, VB_LEVEL_ERROR);
+
+	if (!is_known) {
+		vb_finding_report(
+			&finding,
+			"rdma_ack_cm_event was given a copy of an event, or a stray pointer");
+		return -EINVAL;
+	}
+	vb_finding_place(&finding, record->died, "it was first acknowledged");
+	vb_finding_place(&finding, record->born, "it was taken");
+	vb_finding_report(&finding, "rdma_ack_cm_event was given %s, which is already acknowledged",
+			  vb_cm_event_name(((const struct rdma_cm_event *)event)->event));
+	return -EINVAL;
 }
 
 /* Adds to the count that destruction waits on. */

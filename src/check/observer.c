@@ -199,6 +199,12 @@ static void accessing(const struct vb_access *access, char *memory)
 		vb_contents_device_writes((uintptr_t)memory, (uintptr_t)memory + access->length);
 }
 
+static void cm_taken(struct vb_cm_event *event)
+{
+	vb_lifetime_event_taken(event);
+	vb_events_cm_taken(event);
+}
+
 static void forget(void)
 {
 	vb_findings_forget();
@@ -239,7 +245,8 @@ int vb_check_start(const struct vb_config *config)
 		.mismatched = vb_fault_mismatched,
 		.ring_misused = vb_fault_ring_misused,
 		.overrun = vb_fault_overrun,
-		.cm_taken = vb_lifetime_event_taken,
+		.cm_taken = cm_taken,
+		.cm_acknowledging = vb_events_check_cm,
 		.event_taken = vb_events_taken,
 		.acknowledged = vb_events_count_acknowledged,
 	};

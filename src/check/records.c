@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "check/check.h"
+#include "core/reserve.h"
 #include "core/roster.h"
 
 #define QUARANTINE 4096
@@ -69,6 +70,7 @@ static void name(struct vb_record *record)
 		[VB_CONTEXT] = "context",
 		[VB_CM_ID] = "CM id",
 		[VB_CM_CHANNEL] = "event channel",
+		[VB_TAKEN_CM_EVENT] = "CM event",
 	};
 	static unsigned int counts[VB_HANDLE_KINDS];
 	const char *kind = kinds[record->kind] ?: "object";
@@ -97,7 +99,10 @@ static void discard(struct vb_record *record)
 	}
 	RB_REMOVE(record_tree, &records, record);
 	vb_list_remove(&record->node);
-	vb_roster_free(record->memory);
+	if (record->kind == VB_TAKEN_CM_EVENT)
+		vb_reserve_free(record->memory);
+	else
+		vb_roster_free(record->memory);
 	free(record);
 }
 

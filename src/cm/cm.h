@@ -4,6 +4,8 @@
 #include "cm/driver.h"
 #include "cm/newer_events.h"
 
+struct vb_call;
+
 struct vb_cm_channel {
 	struct rdma_event_channel rdma;
 	struct vb_event_queue queue;
@@ -50,8 +52,11 @@ VB_API int vb_cm_check_id(const struct vb_cm_id *id);
 VB_API int vb_cm_channel_create(struct vb_cm_channel **created);
 /* Closes the ids that it still has. */
 VB_API int vb_cm_channel_destroy(struct vb_cm_channel *channel);
-/* Blocks; see vb_event_queue_wait. The caller gives the event to vb_reserve_free. */
+/* Blocks; see vb_event_queue_wait. */
 VB_API int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken);
+/* Frees a taken event, and takes the lock if it needs it. The caller counts it on `owner`. */
+VB_API int vb_cm_event_release(const struct vb_call *call, struct vb_cm_event *event,
+			       struct vb_cm_id **owner);
 /* Queues an event that an observer has held back. */
 void vb_cm_event_deliver(struct vb_cm_event *event);
 /* Tells every id that is bound to it. */

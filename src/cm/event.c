@@ -293,6 +293,29 @@ int vb_cm_event_take(struct vb_cm_channel *channel, struct vb_cm_event **taken)
 	return error;
 }
 
+static int release(struct vb_cm_event *event, struct vb_cm_id **owner)
+{
+	*owner = event->owner;
+	if (!vb_hook_ask(keeps, event, event))
+		vb_reserve_free(event);
+	return 0;
+}
+
+int vb_cm_event_release(const struct vb_call *call, struct vb_cm_event *event,
+			struct vb_cm_id **owner)
+{
+	if (!vb_observed())
+		return release(event, owner);
+	vb_enter();
+	int error = vb_call_begin(call) ?: vb_hook_ask(cm_acknowledging, event);
+
+	if (!error)
+		error = release(event, owner);
+	vb_call_end(call, error);
+	vb_leave();
+	return error;
+}
+
 #define NAME(event) [RDMA_CM_EVENT_##event] = "RDMA_CM_EVENT_" #event
 
 const char *vb_cm_event_name(enum rdma_cm_event_type event)

@@ -51,6 +51,7 @@ enum vb_object_kind {
 	VB_CONTEXT = VB_OBJECT_KINDS,
 	VB_CM_ID,
 	VB_CM_CHANNEL,
+	VB_TAKEN_CM_EVENT,
 	VB_HANDLE_KINDS,
 };
 

@@ -70,7 +70,10 @@ struct vb_observer {
 	void (*born)(enum vb_object_kind kind, void *handle);
 	/* It is still whole. What a closing context discards dies after the context. */
 	void (*dying)(enum vb_object_kind kind, void *handle);
-	/* Returns true to take over a dead handle's memory, and pass it to vb_roster_free later. */
+	/*
+	 * Returns true to take over a dead handle's memory, and pass it to vb_roster_free later,
+	 * or a CM event's to vb_reserve_free.
+	 */
 	bool (*keeps)(void *handle, void *memory);
 	/* The state is set; the driver has not heard, and nothing is flushed. */
 	void (*moved)(struct vb_qp *qp, enum ibv_qp_state from);
@@ -121,6 +124,8 @@ struct vb_observer {
 	/* Returns true to keep it on a list, by `queued`, for vb_cm_event_deliver. It may leave. */
 	bool (*delays_cm_event)(struct vb_cm_event *event);
 	void (*cm_taken)(struct vb_cm_event *event);
+	/* The pointer is the program's, and has not been followed. A negative errno refuses it. */
+	int (*cm_acknowledging)(const void *event);
 	/* `handle` is the object whose destruction waits for the acknowledgement. */
 	void (*event_taken)(enum vb_event_kind kind, void *handle);
 	void (*acknowledged)(enum vb_event_kind kind, void *handle, unsigned int count);

@@ -6,10 +6,8 @@
 
 #include <stddef.h>
 
-#include "util/compiler.h"
-
 #define VB_RESERVE_LARGEST 512
 
 /* Zeroed. NULL once both the heap and the reserve are used up. */
 void *vb_reserve_allocate(size_t size);
-VB_API void vb_reserve_free(void *memory);
+void vb_reserve_free(void *memory);

@@ -44,6 +44,52 @@ BUG(forget_async_event, "ib", "error: unacknowledged-events: .* asynchronous")
 	} while (event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
+static struct rdma_cm_id *resolve(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_id *id;
+
+	MUST(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	MUST(!rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 2000));
+	return id;
+}
+
+/* The second event would have the first one's memory, if that had been freed. */
+BUG(acknowledge_cm_event_twice, "ib",
+    "error: unacknowledged-events: .*_ADDR_RESOLVED, which is already acknowledged")
+{
+	CONNECT();
+	struct rdma_cm_id *id = resolve(events);
+	struct rdma_cm_event *first = NAMED(take_cm_event(RDMA_CM_EVENT_ADDR_RESOLVED));
+
+	MUST(!NAMED(rdma_ack_cm_event(first)) && !rdma_resolve_route(id, 2000));
+	struct rdma_cm_event *second = take_cm_event(RDMA_CM_EVENT_ROUTE_RESOLVED);
+
+	if (!fixed)
+		MUST(NAMED(rdma_ack_cm_event(first)) == -1 && errno == EINVAL);
+	MUST(!rdma_ack_cm_event(second) && !rdma_destroy_id(id));
+}
+
+BUG(acknowledge_event_of_synchronous_id, "ib", "error: unacknowledged-events: .* already")
+{
+	CONNECT();
+	struct rdma_cm_id *id = resolve(NULL);
+
+	if (!fixed)
+		MUST(!NAMED(rdma_ack_cm_event(id->event)));
+	MUST(!NAMED(rdma_destroy_id(id)));
+}
+
+BUG(acknowledge_copy, "ib", "error: unacknowledged-events: .* a copy")
+{
+	CONNECT();
+	struct rdma_cm_id *id = resolve(events);
+	struct rdma_cm_event *event = take_cm_event(RDMA_CM_EVENT_ADDR_RESOLVED), copy = *event;
+
+	if (!fixed)
+		MUST(NAMED(rdma_ack_cm_event(&copy)) == -1);
+	MUST(!rdma_ack_cm_event(event) && !rdma_destroy_id(id));
+}
+
 static void *acknowledge_soon(void *event)
 {
 	usleep(100000);
@@ -55,12 +101,10 @@ static void *acknowledge_soon(void *event)
 /* Another thread may acknowledge while the destroyer waits. */
 BUG(destroy_id_in_its_handler, "ib", "error: unacknowledged-events: rdma_destroy_id .* CM")
 {
-	struct rdma_cm_id *id;
 	pthread_t helper;
 
 	CONNECT();
-	MUST(!rdma_create_id(events, &id, NULL, RDMA_PS_TCP));
-	MUST(!rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 2000));
+	struct rdma_cm_id *id = resolve(events);
 	struct rdma_cm_event *event = NAMED(take_cm_event(RDMA_CM_EVENT_ADDR_RESOLVED));
 
 	MUST(!pthread_create(&helper, NULL, acknowledge_soon, event));

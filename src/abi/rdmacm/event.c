@@ -1,6 +1,5 @@
 /* Event channels and events. */
 #include "abi/rdmacm/id.h"
-#include "core/reserve.h"
 
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
@@ -44,12 +43,14 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 {
 	if (!event)
 		return vb_as_minus_one(-EINVAL);
-	struct vb_cm_event *own = vb_container_of(event, struct vb_cm_event, rdma);
-	struct vb_cm_id *owner = own->owner;
+	const struct vb_call call = { __func__, NULL, __builtin_return_address(0), true };
+	struct vb_cm_id *owner = NULL;
+	int error = vb_cm_event_release(&call, vb_container_of(event, struct vb_cm_event, rdma),
+					&owner);
 
-	vb_reserve_free(own);
-	VB_ACKNOWLEDGE(VB_CM_EVENT, owner, events_acknowledged, 1);
-	return 0;
+	if (owner)
+		VB_ACKNOWLEDGE(VB_CM_EVENT, owner, events_acknowledged, 1);
+	return vb_as_minus_one(error);
 }
 
 int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
