@@ -17,6 +17,7 @@ enum byte {
 	JOINING,
 	USERS,
 	FIRST,
+	TURN,
 	NUMBERS,
 };
 
@@ -166,6 +167,16 @@ bool vb_shared_flag_is_up(int fd, uint64_t flag)
 bool vb_shared_take_number(int fd, uint32_t number)
 {
 	return lock(fd, F_OFD_SETLK, F_WRLCK, NUMBERS + (off_t)number) != -EAGAIN;
+}
+
+bool vb_shared_take_turn(int fd)
+{
+	return lock(fd, F_OFD_SETLK, F_WRLCK, TURN) != -EAGAIN;
+}
+
+void vb_shared_end_turn(int fd)
+{
+	lock(fd, F_OFD_SETLK, F_UNLCK, TURN);
 }
 
 bool vb_shared_be_first(int fd)

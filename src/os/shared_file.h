@@ -27,3 +27,6 @@ bool vb_shared_flag_is_up(int fd, uint64_t flag);
 /* Both return false if another descriptor has done this. */
 bool vb_shared_take_number(int fd, uint32_t number);
 bool vb_shared_be_first(int fd);
+/* Returns false while another descriptor has the turn. */
+bool vb_shared_take_turn(int fd);
+void vb_shared_end_turn(int fd);

@@ -17,12 +17,15 @@
 #include "os/process.h"
 #include "os/program.h"
 #include "os/shared_file.h"
+#include "os/thread.h"
 #include "trace/output.h"
 
 #define END_SIZE ((off_t)sizeof(VB_TRACE_END) - 1)
 #define LONGEST_ARGUMENTS 1024
 #define LONGEST_EVENT (LONGEST_ARGUMENTS + 320)
 #define PID_STEP 10000000 /* above any PID */
+#define TURN_NAP (50 * VB_MICROSECOND)
+#define TURN_PATIENCE (100 * VB_MILLISECOND)
 
 static struct vb_output output = { .format = &vb_trace_format };
 
@@ -30,6 +33,7 @@ static struct {
 	off_t at, end; /* what is left of our page */
 	pid_t pid;     /* zero until the process has been named */
 	pid_t shift;   /* of that, and of its threads' ids */
+	bool is_turn_stuck;
 } timeline;
 
 static int write_end(const char *text, off_t size)
@@ -37,7 +41,7 @@ static int write_end(const char *text, off_t size)
 	return size < END_SIZE ? -EIO : vb_shared_overwrite(output.fd, text, 1, size - END_SIZE);
 }
 
-static int take_page(void)
+static int append_page(void)
 {
 	char page[VB_FILE_PAGE];
 	off_t size = vb_shared_size(output.fd);
@@ -56,8 +60,27 @@ static int take_page(void)
 	}
 	timeline.at = at;
 	timeline.end = at + (off_t)sizeof(page) - END_SIZE;
-	/* Another process may have added a page meanwhile. */
+	/* A process without the turn may have added a page meanwhile. */
 	return at == size ? 0 : write_end(" ", at);
+}
+
+/* A process that is stopped in its turn holds up each of the others only once. */
+static void await_turn(void)
+{
+	uint64_t deadline = timeline.is_turn_stuck ? 0 : vb_now() + TURN_PATIENCE;
+
+	while ((timeline.is_turn_stuck = !vb_shared_take_turn(output.fd)) && vb_now() < deadline)
+		vb_thread_nap(TURN_NAP);
+}
+
+/* Of two that append at once, one has to erase the other's bracket, and may be killed first. */
+static int take_page(void)
+{
+	await_turn();
+	int error = append_page();
+
+	vb_shared_end_turn(output.fd);
+	return error;
 }
 
 static int write_event(const char *text, int length)
