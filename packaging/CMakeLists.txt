@@ -11,13 +11,17 @@ configure_file(VerbenaConfig.cmake ${prefix}/lib/cmake/Verbena/VerbenaConfig.cma
 write_basic_package_version_file(${prefix}/lib/cmake/Verbena/VerbenaConfigVersion.cmake
 	COMPATIBILITY SameMajorVersion)
 
+# The manual and all that it links to, as they lie in the source. Findings name its pages.
+file(GLOB_RECURSE manual CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+	../docs/*.md ../docs/*.svg ../examples/*.c ../include/*.h)
+foreach(name IN LISTS manual ITEMS README.md CHANGELOG.md LICENSE tests/interop/README.md)
+	configure_file(../${name} ${prefix}/share/doc/verbena/${name} COPYONLY)
+endforeach()
+
 install(PROGRAMS $<TARGET_FILE:verbena> DESTINATION bin)
 install(DIRECTORY ${prefix}/lib ${prefix}/include ${prefix}/share DESTINATION .
 	PATTERN verbena-check EXCLUDE PATTERN verbena-look EXCLUDE)
 install(PROGRAMS $<TARGET_FILE:verbena-check> $<TARGET_FILE:verbena-look> DESTINATION lib/verbena)
-install(DIRECTORY ../docs DESTINATION share/doc/verbena)
-install(FILES ../examples/fifo_link.c DESTINATION share/doc/verbena/examples)
-install(FILES ../README.md ../LICENSE DESTINATION share/doc/verbena)
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_NAME verbena)

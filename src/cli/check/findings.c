@@ -1,4 +1,5 @@
 /* Findings as they arrive: folded, suppressed and printed. */
+#include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,18 @@
 
 static json_t *by_key, *by_source, *kept;
 static long counts[VB_LEVELS], untold[VB_LEVELS];
+static char *rule_pages;
+
+void vb_findings_start(const char *command)
+{
+	char *copy = vb_format("%s", command);
+
+	rule_pages = vb_format("%s/../share/doc/verbena/docs/rules", dirname(copy));
+	free(copy);
+	kept = json_array();
+	by_key = json_object();
+	by_source = json_object();
+}
 
 static long number(const json_t *object, const char *key)
 {
@@ -26,6 +39,19 @@ static void print_frame(FILE *out, size_t index, const json_t *frame)
 	else
 		fprintf(out, "(%s+%s)\n", vb_json_get(frame, "module"),
 			vb_json_get(frame, "offset"));
+}
+
+/* A copy of Verbena may have come without its manual. */
+static void print_rule_page(FILE *out, const char *rule)
+{
+	char *page = vb_format("%s/%s.md", rule_pages, rule), *path = realpath(page, NULL);
+
+	if (path) {
+		vb_make_printable(path);
+		fprintf(out, "  see: %s\n", path);
+	}
+	free(path);
+	free(page);
 }
 
 /* In one write, so that the program's own output does not come in between. */
@@ -48,9 +74,11 @@ static void print(const json_t *finding, enum vb_level level)
 				print_frame(out, j, frame);
 		}
 	}
-	if (level != VB_LEVEL_NOTE)
-		fprintf(out, "  fix: %s\n  see: docs/rules/%s.md\n\n", vb_json_get(finding, "fix"),
-			vb_json_get(finding, "rule"));
+	if (level != VB_LEVEL_NOTE) {
+		fprintf(out, "  fix: %s\n", vb_json_get(finding, "fix"));
+		print_rule_page(out, vb_json_get(finding, "rule"));
+		fputc('\n', out);
+	}
 	fclose(out);
 	fputs(text, stderr);
 	free(text);
@@ -147,14 +175,8 @@ static bool is_suppressed(const json_t *entry)
 void vb_findings_receive(const char *message, size_t size, pid_t sender)
 {
 	const char *key = find_field(message, size, VB_FIELD_KEY);
-	unsigned int rule, level, flags;
-
-	if (!kept) {
-		kept = json_array();
-		by_key = json_object();
-		by_source = json_object();
-	}
 	json_t *entry = json_object_get(by_key, key);
+	unsigned int rule, level, flags;
 
 	if (sscanf(find_field(message, size, VB_FIELD_RULE), "%u %u %u", &rule, &level, &flags) ==
 		    3 &&

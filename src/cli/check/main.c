@@ -197,6 +197,7 @@ int main(int argc, char **argv)
 		vb_set_variable("VERBENA_CHECK", "1");
 	if (run.duties.fail)
 		vb_faults_expect(&config);
+	vb_findings_start(argv[1]);
 	start(argv, argc);
 	/* With this, elfutils would ask servers on the network for symbols. */
 	unsetenv("DEBUGINFOD_URLS");

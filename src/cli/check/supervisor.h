@@ -14,6 +14,8 @@
 
 /* findings.c */
 
+/* `command` is the path of verbena, from which the manual is found. */
+void vb_findings_start(const char *command);
 /* `message` ends with a NUL, and has passed the test of its token. */
 void vb_findings_receive(const char *message, size_t size, pid_t sender);
 /* Prints what was held back, and the summary. Returns all that was printed. */
