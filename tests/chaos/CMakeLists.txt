@@ -39,6 +39,7 @@ add_rule_test(link_cut_keeps_the_peer_out link-cut@qp1 ib roce)
 add_rule_test(link_cut_loses_unreliable_work link-cut@qp1:2 ib roce)
 add_rule_test(link_delay link-delay=30ms)
 add_rule_test(removal remove:2)
+add_rule_test(removal_is_no_request remove:1 ib)
 
 function(add_chaos_test name device seed)
 	add_device_test(chaos.${device}.${name} ${device} ${ARGN})

@@ -1,5 +1,7 @@
 /* What each rule of --fail does. CMakeLists.txt runs every test with its own rule. */
-#include "harness/harness.h"
+#include <pthread.h>
+
+#include "harness/cm.h"
 
 #define SEND IBV_WR_SEND
 #define WRITE IBV_WR_RDMA_WRITE
@@ -229,6 +231,31 @@ static void removal(void **state)
 	assert_int_equal(count, 0);
 }
 
+static void *post_once_waiting(void *end)
+{
+	await(is_asleep(getpid()));
+	post(end, .op = WRITE);
+	return NULL;
+}
+
+static void removal_is_no_request(void **state)
+{
+	struct pair p = pair_open(DEFAULTS);
+	struct rdma_cm_id *listener, *id;
+	pthread_t poster;
+
+	assert_ok(rdma_create_id(NULL, &listener, NULL, RDMA_PS_TCP));
+	assert_ok(try_bind(own_id(listener), NULL, 0));
+	assert_ok(rdma_listen(listener, 1));
+	assert_ok(pthread_create(&poster, NULL, post_once_waiting, p.a));
+	int result = rdma_get_request(listener, &id), error = errno;
+
+	assert_ok(pthread_join(poster, NULL));
+	assert_int_equal(result, -1);
+	/* If it was asleep on something else, the device was gone before the call began. */
+	assert_int_equal(error, listener->event ? EINVAL : EIO);
+}
+
 static void second_device_alone(void **state)
 {
 	struct ibv_context *first = open_device(0), *second = open_device(1);
@@ -267,4 +294,5 @@ RUN_TESTS(TEST(third_registration), TEST(each_way_to_report_failure),
 	  TEST(second_receive), TEST(second_shared_receive), TEST(port_down_and_up),
 	  TEST(port_down_from_the_start), TEST(link_cut_of_one_qp),
 	  TEST(link_cut_keeps_the_peer_out), TEST(link_cut_loses_unreliable_work), TEST(link_delay),
-	  TEST(removal), TEST(second_device_alone), TEST(locked_memory), TEST(in_a_child))
+	  TEST(removal), TEST(removal_is_no_request), TEST(second_device_alone),
+	  TEST(locked_memory), TEST(in_a_child))

@@ -142,9 +142,12 @@ int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 
 	struct rdma_cm_event *event;
 
+	acknowledge_last(listen);
 	if (rdma_get_cm_event(listen->channel, &event))
 		return -1;
 	event->id->event = event;
+	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
+		return vb_as_minus_one(error_of(event) ?: -EINVAL);
 	if (own->request_qp) {
 		struct ibv_qp_init_attr attr = *own->request_qp;
 
