@@ -6,27 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/config.h"
 #include "os/program.h"
-
-static const struct vb_config *options(void)
-{
-	static struct vb_config config;
-	char why[VB_REASON_MAX];
-
-	if (!vb_config_load(&config, why, sizeof(why)))
-		vb_die(VB_EXIT_USAGE, "%s", why);
-	return &config;
-}
-
-bool vb_is_checking(void)
-{
-	return options()->check;
-}
 
 void vb_supervise(char **command)
 {
-	struct vb_duties duties = vb_duties_open(options());
+	struct vb_duties duties = vb_duties_open(vb_options_in_force());
 	size_t count = 0;
 
 	if (!duties.check && !duties.chaos && !duties.fail)

@@ -24,6 +24,8 @@ __attribute__((format(printf, 2, 3))) _Noreturn void vb_die(enum vb_exit_status 
 /* The caller frees the result. */
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *vb_format(const char *format, ...);
 void vb_set_variable(const char *name, const char *value);
+/* Reads the variables afresh, over the last result. Exits if one is wrong. */
+const struct vb_config *vb_options_in_force(void);
 /* What the options need a supervisor for, and no ancestor sees to. */
 struct vb_duties vb_duties_open(const struct vb_config *config);
 /* Returns the status for a command that has done its work, unless its output was lost. */
@@ -62,6 +64,5 @@ void vb_warn_if_out_of_reach(const char *command);
 
 /* check.c */
 
-bool vb_is_checking(void);
 /* Becomes the command's supervisor and never returns, unless it needs none or has one. */
 void vb_supervise(char **command);

@@ -44,12 +44,9 @@ static void try_in_child(const struct vb_device_config *device)
 
 void vb_try_link_drivers(void)
 {
-	struct vb_config config;
-	char why[VB_REASON_MAX];
+	const struct vb_config *config = vb_options_in_force();
 
-	if (!vb_config_load(&config, why, sizeof(why)))
-		return;
-	for (unsigned int i = 0; i < config.device_count; i++)
-		if (config.devices[i].kind == VB_DEVICE_LINK)
-			try_in_child(&config.devices[i]);
+	for (unsigned int i = 0; i < config->device_count; i++)
+		if (config->devices[i].kind == VB_DEVICE_LINK)
+			try_in_child(&config->devices[i]);
 }

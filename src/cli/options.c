@@ -110,16 +110,13 @@ static void export_devices(const struct vb_config *config)
 
 static void check_variables(void)
 {
-	struct vb_config config;
-	char why[VB_REASON_MAX];
+	const struct vb_config *config = vb_options_in_force();
 
-	if (!vb_config_load(&config, why, sizeof(why)))
-		vb_die(VB_EXIT_USAGE, "%s", why);
-	check_rules(&config);
+	check_rules(config);
 	/* A child may start in another folder, so it gets absolute paths. */
-	export_devices(&config);
-	if (config.fabric[0] == '/')
-		vb_set_variable("VERBENA_FABRIC", config.fabric);
+	export_devices(config);
+	if (config->fabric[0] == '/')
+		vb_set_variable("VERBENA_FABRIC", config->fabric);
 }
 
 char **vb_take_options(char **arguments)

@@ -3,7 +3,6 @@
  * later request of those names, whatever search path the program was built with.
  */
 #include "cli/cli.h"
-#include "os/program.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -13,6 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "config/config.h"
+#include "os/program.h"
 
 #define LIBRARY_FOLDER "/lib/verbena"
 /* Each library has a link with this prefix, for preloading by name; see src/CMakeLists.txt. */
@@ -125,7 +127,7 @@ void vb_set_preload(void)
 	check_loader_can_name(folder, by_search);
 	check_readable(folder, "", "libverbena.so");
 	/* It must see each free, also if the user preloads an allocator. */
-	if (vb_is_checking())
+	if (vb_options_in_force()->check)
 		add_library(&preloads, folder, by_search, "libverbena-check.so");
 	/* The user's come before the rest, so that they can wrap our functions. */
 	if (inherited)

@@ -66,7 +66,6 @@ static bool is_static(const char *path)
 
 void vb_warn_if_out_of_reach(const char *command)
 {
-	struct vb_config config;
 	char text[VB_REASON_MAX];
 	struct stat status;
 	char *path = locate(command, &status);
@@ -78,7 +77,7 @@ void vb_warn_if_out_of_reach(const char *command)
 	else if (path && is_static(path))
 		why = "is linked statically, so Verbena cannot enter it. "
 		      "Only dynamically linked programs that it starts will see the devices";
-	if (why && vb_config_load(&config, text, sizeof(text)) && config.verbosity != VB_QUIET) {
+	if (why && vb_options_in_force()->verbosity != VB_QUIET) {
 		(void)snprintf(text, sizeof(text), "%s", path);
 		vb_make_printable(text);
 		fprintf(stderr, "verbena: %s %s.\n", text, why);

@@ -44,13 +44,10 @@ static void start(const struct vb_format *format, const char *path, const char *
 
 void vb_start_recordings(void)
 {
-	struct vb_config config;
-	char why[VB_REASON_MAX];
+	const struct vb_config *config = vb_options_in_force();
 
-	if (!vb_config_load(&config, why, sizeof(why)))
-		vb_die(VB_EXIT_USAGE, "%s", why);
-	if (config.capture[0] && strcmp(config.capture, config.trace) == 0)
+	if (config->capture[0] && strcmp(config->capture, config->trace) == 0)
 		vb_die(VB_EXIT_USAGE, "--capture and --trace need a file each");
-	start(&vb_capture_format, config.capture, "VERBENA_CAPTURE");
-	start(&vb_trace_format, config.trace, "VERBENA_TRACE");
+	start(&vb_capture_format, config->capture, "VERBENA_CAPTURE");
+	start(&vb_trace_format, config->trace, "VERBENA_TRACE");
 }

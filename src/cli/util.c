@@ -41,6 +41,16 @@ void vb_set_variable(const char *name, const char *value)
 		vb_die(VB_EXIT_FAILURE, "cannot set %s: %s", name, strerror(errno));
 }
 
+const struct vb_config *vb_options_in_force(void)
+{
+	static struct vb_config config;
+	char why[VB_REASON_MAX];
+
+	if (!vb_config_load(&config, why, sizeof(why)))
+		vb_die(VB_EXIT_USAGE, "%s", why);
+	return &config;
+}
+
 static bool is_supervised(const char *variable)
 {
 	const char *address = getenv(variable);

@@ -177,26 +177,24 @@ static void die_like_the_command(int number)
 
 int main(int argc, char **argv)
 {
-	static struct vb_config config;
-	char why[VB_REASON_MAX];
 	long errors, suppressed;
 	FILE *report = NULL;
 
 	if (argc < 3)
 		vb_die(VB_EXIT_USAGE, "this program is part of: verbena run --check COMMAND");
-	if (!vb_config_load(&config, why, sizeof(why)))
-		vb_die(VB_EXIT_USAGE, "%s", why);
-	if (config.suppressions[0]) {
-		vb_suppressions_load(config.suppressions);
-		vb_set_variable("VERBENA_SUPPRESS", config.suppressions);
+	const struct vb_config *config = vb_options_in_force();
+
+	if (config->suppressions[0]) {
+		vb_suppressions_load(config->suppressions);
+		vb_set_variable("VERBENA_SUPPRESS", config->suppressions);
 	}
-	if (config.report[0] && !(report = fopen(config.report, "we")))
-		vb_die(VB_EXIT_USAGE, "cannot write %s: %s", config.report, strerror(errno));
-	run.duties = vb_duties_open(&config);
+	if (config->report[0] && !(report = fopen(config->report, "we")))
+		vb_die(VB_EXIT_USAGE, "cannot write %s: %s", config->report, strerror(errno));
+	run.duties = vb_duties_open(config);
 	if (run.duties.check)
 		vb_set_variable("VERBENA_CHECK", "1");
 	if (run.duties.fail)
-		vb_faults_expect(&config);
+		vb_faults_expect(config);
 	vb_findings_start(argv[1]);
 	start(argv, argc);
 	/* With this, elfutils would ask servers on the network for symbols. */
@@ -205,12 +203,13 @@ int main(int argc, char **argv)
 
 	json_t *findings = vb_findings_conclude(has_failed(), &errors, &suppressed);
 
-	if (report && !vb_report_write(report, config.report, findings, suppressed))
-		vb_die(VB_EXIT_FAILURE, "cannot write %s: %s", config.report, strerror(errno));
+	if (report && !vb_report_write(report, config->report, findings, suppressed))
+		vb_die(VB_EXIT_FAILURE, "cannot write %s: %s", config->report, strerror(errno));
 	json_decref(findings);
 	vb_faults_conclude();
 	if (run.duties.chaos && (errors || run.status))
-		fprintf(stderr, "verbena: the run failed under --chaos %" PRIu32 "\n", config.seed);
+		fprintf(stderr, "verbena: the run failed under --chaos %" PRIu32 "\n",
+			config->seed);
 	if (errors)
 		return VB_EXIT_FINDINGS;
 	if (WIFSIGNALED(run.status))

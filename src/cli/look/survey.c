@@ -47,9 +47,6 @@ static double parse_interval(const char *text)
 
 void vb_survey_take_options(struct vb_survey_options *options, char **arguments, bool for_top)
 {
-	struct vb_config config;
-	char why[VB_REASON_MAX];
-
 	*options = (struct vb_survey_options){ .interval = 1, .skips_regions = for_top };
 	for (; *arguments; arguments++) {
 		const char *word = *arguments;
@@ -70,9 +67,7 @@ void vb_survey_take_options(struct vb_survey_options *options, char **arguments,
 			       "unknown option '%.64s'; the choices are: --fabric, --all, %s, --help",
 			       word, for_top ? "--interval" : "--json");
 	}
-	if (!vb_config_load(&config, why, sizeof(why)))
-		vb_die(VB_EXIT_USAGE, "%s", why);
-	memcpy(options->fabric, config.fabric, sizeof(options->fabric));
+	memcpy(options->fabric, vb_options_in_force()->fabric, sizeof(options->fabric));
 }
 
 /* Returns NULL unless it is a roster; sets `foreign` if that is another build's. */
