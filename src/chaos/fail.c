@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "chaos/chaos.h"
-#include "check/rules.h"
 #include "cm/cm.h"
+#include "config/supervisor.h"
 #include "core/log.h"
 #include "core/receive.h"
 #include "core/send.h"

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "config/supervisor.h"
 #include "core/lock.h"
 #include "core/log.h"
 #include "os/mailbox.h"

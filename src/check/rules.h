@@ -1,4 +1,4 @@
-/* The rules, and the messages in which a checked process tells its supervisor of a finding. */
+/* The rules, which both a checked process and its supervisor know. */
 #pragma once
 
 enum vb_rule {
@@ -51,18 +51,3 @@ enum vb_finding_flags {
 };
 
 #define VB_EXIT_FINDINGS 66
-
-#define VB_MESSAGE_MAX 32768
-
-/* A message is one datagram of fields, each a tag and a string. A repeat ends at its count. */
-enum vb_field {
-	VB_FIELD_TOKEN = 'T',
-	VB_FIELD_KEY = 'K', /* the same for the same rule and places, in any process */
-	VB_FIELD_COUNT = 'C',
-	VB_FIELD_RULE = 'R', /* its number, the level and the flags */
-	VB_FIELD_PROGRAM = 'P',
-	VB_FIELD_TEXT = 'M',
-	VB_FIELD_PLACE = 'S', /* what happened at the frames that follow */
-	VB_FIELD_FRAME = 'F', /* a return address within a module, and the module's path */
-	VB_FIELD_FIRED = 'X', /* a rule of --fail; it alone follows the token */
-};

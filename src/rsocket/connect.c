@@ -3,9 +3,10 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "abi/call.h"
+#include "core/lock.h"
 #include "rsocket/socket.h"
 #include "util/number.h"
+#include "util/result.h"
 
 /* Only its number matters. It is of no use after an exec. */
 static int give_descriptor(struct rs_socket *socket)

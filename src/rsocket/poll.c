@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "abi/call.h"
 #include "rsocket/socket.h"
+#include "util/result.h"
 
 #define FEW 16
 

@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
-#include "abi/call.h"
 #include "rsocket/socket.h"
 #include "util/number.h"
+#include "util/result.h"
 
 #define KNOWN_FLAGS                                                                                \
 	(MSG_DONTWAIT | MSG_PEEK | MSG_WAITALL | MSG_NOSIGNAL | MSG_MORE | MSG_CMSG_CLOEXEC)

@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "abi/call.h"
 #include "rsocket/socket.h"
+#include "util/result.h"
 
 #define SPIN (30 * VB_MICROSECOND)
 

@@ -8,6 +8,8 @@
 #define VB_OUT_OF_LINE __attribute__((noinline))
 #define VB_INLINE static inline __attribute__((always_inline))
 #define VB_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+/* For code that may run before a sanitizer has started, or that passes on a null path. */
+#define VB_UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 /* Processors fetch lines in adjacent pairs, so data of different writers stays this far apart. */
 #define VB_APART _Alignas(128)

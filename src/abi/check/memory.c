@@ -13,8 +13,7 @@
 #include "check/release.h"
 
 /* Sanitizers come through here before they are ready to check anything. */
-#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
-#define WRAPPER VB_API UNSANITIZED
+#define WRAPPER VB_API VB_UNCHECKED
 
 /* NULL only while it is being looked up, because dlsym may call free. */
 #define NEXT(function)                                                                             \
@@ -33,7 +32,7 @@
 static atomic_bool ready;
 static uintptr_t libc_start, libc_size; /* of its code */
 
-UNSANITIZED static void *find_next(void **next, const char *name)
+VB_UNCHECKED static void *find_next(void **next, const char *name)
 {
 	static _Thread_local __attribute__((tls_model("initial-exec"))) volatile bool finding;
 	bool nested = finding;

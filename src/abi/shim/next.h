@@ -6,9 +6,6 @@
 
 #include "util/compiler.h"
 
-/* For code that may run before a sanitizer has started, or that passes on a null path. */
-#define VB_UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
-
 /*
  * Defines next_NAME(). It looks at load, because dlsym is not safe in a signal handler, or at the
  * first call, which another library's constructor may make earlier.

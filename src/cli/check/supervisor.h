@@ -11,6 +11,7 @@
 #include "cli/cli.h"
 #include "cli/json/text.h"
 #include "config/config.h"
+#include "config/supervisor.h"
 
 /* findings.c */
 
