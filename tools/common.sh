@@ -63,9 +63,15 @@ start_server() {
 	read -r <"$scratch/ready" || fail "the server ended before it listened: $*"
 }
 
+# client_gives STATUS COMMAND...
+client_gives() {
+	local status=0
+	timeout -k 2 "$TIME_LIMIT" "${@:2}" >"$scratch/client.log" 2>&1 || status=$?
+	((status == $1)) || fail "the client ended with status $status, not $1: ${*:2}"
+}
+
 run_client() {
-	timeout -k 2 "$TIME_LIMIT" "$@" >"$scratch/client.log" 2>&1 ||
-		fail "the client ended with status $?: $*"
+	client_gives 0 "$@"
 }
 
 wait_for_server() {
@@ -90,4 +96,22 @@ expect() {
 	if ((found == 0 || found != ${3:-found})); then
 		fail "$found lines of the $1's output match '$2'${3:+, not $3}"
 	fi
+}
+
+# outcome STATUS PATTERN COMMAND...: the command gives that status, and output that fits the pattern.
+outcome() {
+	local status=0 output
+	output=$("${@:3}" 2>&1) || status=$?
+	# shellcheck disable=SC2053 # a pattern
+	[[ $status == "$1" && $output == $2 ]] ||
+		fail "${*:3} gave status $status and '$output', not $1 and '$2'"
+}
+
+# Calls every function whose name starts with test_.
+run_tests() {
+	local test
+	for test in $(compgen -A function test_); do
+		echo "$test"
+		"$test"
+	done
 }
