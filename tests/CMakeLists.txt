@@ -1,4 +1,9 @@
 find_library(CMOCKA cmocka REQUIRED)
+include(functions.cmake)
+
+file(GLOB conformance_topics CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/conformance
+	conformance/*.c)
+list(TRANSFORM conformance_topics REPLACE "\\.c$" "")
 
 # From an archive, each test links and optimises only the objects that it uses.
 get_target_property(lto vb_objects INTERPROCEDURAL_OPTIMIZATION)
@@ -15,7 +20,7 @@ foreach(source IN LISTS unit_tests)
 endforeach()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-# The others use its harness and its functions.
+# The others use its harness.
 list(PREPEND suites ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
 list(REMOVE_DUPLICATES suites)
 foreach(suite IN LISTS suites)

@@ -5,9 +5,7 @@ add_executable(fabric_reach reach.c)
 target_link_libraries(fabric_reach PRIVATE harness)
 add_device_test(fabric.reach ib=first,ib=second $<TARGET_FILE:fabric_reach>)
 
-file(GLOB topics CONFIGURE_DEPENDS ${conformance}/*.c)
-foreach(source IN LISTS topics)
-	cmake_path(GET source STEM topic)
+foreach(topic IN LISTS conformance_topics)
 	add_device_test(fabric.no_process_vm.${topic} ib
 		$<TARGET_FILE:forbid-process-vm> $<TARGET_FILE:conformance_${topic}>)
 endforeach()

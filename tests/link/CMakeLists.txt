@@ -7,9 +7,7 @@ add_library(link_plain MODULE plain.c)
 add_library(link_full MODULE full.c)
 set(plain $<TARGET_FILE:link_plain>)
 
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/conformance/*.c)
-foreach(source IN LISTS sources)
-	cmake_path(GET source STEM topic)
+foreach(topic IN LISTS conformance_topics)
 	foreach(driver example plain)
 		set(name link.${driver}.${topic})
 		add_device_test(${name} link:${${driver}} $<TARGET_FILE:conformance_${topic}>)
@@ -28,7 +26,6 @@ target_compile_definitions(link_table PRIVATE DRIVER="$<TARGET_FILE:link_full>")
 # These start shells and other system programs, which not every sanitizer can be preloaded into.
 if(NOT SANITIZE STREQUAL thread)
 	add_test(NAME link.command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command ${PROJECT_BINARY_DIR})
-	add_test(NAME link.hosts COMMAND ${PROJECT_SOURCE_DIR}/tools/isolate
+	add_isolated_test(link.hosts
 		${CMAKE_CURRENT_SOURCE_DIR}/hosts ${PROJECT_BINARY_DIR} ${plain})
-	set_tests_properties(link.hosts PROPERTIES SKIP_RETURN_CODE 77)
 endif()

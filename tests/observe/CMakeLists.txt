@@ -6,9 +6,8 @@ target_link_libraries(observe_ls PRIVATE jansson)
 target_compile_definitions(observe_ls PRIVATE VERBENA="$<TARGET_FILE:verbena>")
 
 function(add_script_test name device)
-	add_test(NAME observe.${device}.${name} COMMAND ${PROJECT_SOURCE_DIR}/tools/isolate
+	add_isolated_test(observe.${device}.${name}
 		${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR} ${device} ${name})
-	set_tests_properties(observe.${device}.${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 foreach(device ib iwarp roce)

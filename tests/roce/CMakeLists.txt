@@ -2,7 +2,6 @@
 find_library(ISAL isal REQUIRED)
 find_library(PCAP pcap REQUIRED)
 
-set(isolate ${PROJECT_SOURCE_DIR}/tools/isolate)
 set(codecs wire/crc.c wire/ib.c wire/mad.c wire/roce.c cm/ib_mad.c)
 list(TRANSFORM codecs PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(roce_codecs STATIC ${codecs})
@@ -18,11 +17,6 @@ foreach(topic bad_input sharing transport)
 	add_device_test(roce.${topic} roce $<TARGET_FILE:roce_${topic}>)
 endforeach()
 
-function(add_isolated_test name)
-	add_test(NAME ${name} COMMAND ${isolate} ${ARGN})
-	set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
-endfunction()
-
 add_isolated_test(roce.networks ${CMAKE_CURRENT_SOURCE_DIR}/networks ${PROJECT_BINARY_DIR})
 
 foreach(command "ibv_devinfo -v" "ibv_rc_pingpong -e" ibv_xsrq_pingpong "rping -P" ucmatose rdma_server udaddy
@@ -35,9 +29,7 @@ endforeach()
 
 # The conformance suite with 5% each of loss, duplication and reordering. `make lossy` runs it all.
 set(mangler $<TARGET_FILE:mangle-roce> 5)
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/conformance/*.c)
-foreach(source IN LISTS sources)
-	cmake_path(GET source STEM topic)
+foreach(topic IN LISTS conformance_topics)
 	add_device_test(roce.lossy.${topic} roce $<TARGET_FILE:conformance_${topic}>)
 	if(NOT topic MATCHES "^(model|srq|cm_address)$")
 		set_tests_properties(roce.lossy.${topic} PROPERTIES LABELS slow)
