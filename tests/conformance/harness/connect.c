@@ -1,7 +1,5 @@
 /* Connects two ends, by hand where the device allows it and otherwise through rdma_cm. */
-#include <arpa/inet.h>
-
-#include "harness.h"
+#include "cm.h"
 
 #define READS_IN_FLIGHT 4
 
@@ -72,14 +70,8 @@ void move_to(struct end *end, enum ibv_qp_state state)
 
 static struct rdma_cm_id *cm_await(struct end *end, enum rdma_cm_event_type type)
 {
-	struct rdma_cm_event *event;
+	struct rdma_cm_event seen = next_event(end->cm_channel).event;
 
-	assert_true(readable(end->cm_channel->fd, DEADLINE_MS));
-	assert_ok(rdma_get_cm_event(end->cm_channel, &event));
-
-	struct rdma_cm_event seen = *event;
-
-	assert_ok(rdma_ack_cm_event(event));
 	assert_string_equal(rdma_event_str(seen.event), rdma_event_str(type));
 	return seen.id;
 }
@@ -94,13 +86,6 @@ static struct end *cm_end(const struct setup *setup)
 	return end;
 }
 
-static struct sockaddr_in loopback(in_port_t port)
-{
-	return (struct sockaddr_in){ .sin_family = AF_INET,
-				     .sin_port = port,
-				     .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-}
-
 static struct rdma_conn_param cm_param(struct end *end)
 {
 	assert_ok(rdma_set_option(end->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
@@ -113,18 +98,14 @@ static struct rdma_conn_param cm_param(struct end *end)
 
 static in_port_t cm_listen(struct end *end)
 {
-	struct sockaddr_in address = loopback(0);
-
-	assert_ok(rdma_bind_addr(end->id, (struct sockaddr *)&address));
+	assert_ok(try_bind(end->id, NULL, 0));
 	assert_ok(rdma_listen(end->id, 1));
 	return rdma_get_src_port(end->id);
 }
 
 static void cm_connect(struct end *end, in_port_t port)
 {
-	struct sockaddr_in address = loopback(port);
-
-	assert_ok(rdma_resolve_addr(end->id, NULL, (struct sockaddr *)&address, DEADLINE_MS));
+	assert_ok(try_resolve(end->id, NULL, port));
 	cm_await(end, RDMA_CM_EVENT_ADDR_RESOLVED);
 	assert_ok(rdma_resolve_route(end->id, DEADLINE_MS));
 	cm_await(end, RDMA_CM_EVENT_ROUTE_RESOLVED);
