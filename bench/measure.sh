@@ -61,6 +61,17 @@ rounded() {
 	}'
 }
 
+# Prints the median, least and greatest of the numbers in $1.
+summarise() {
+	tr ' ' '\n' <<<"$1" | grep . | sort -g | awk '{ value[NR] = $1 } END {
+		print (value[int((NR + 1) / 2)] + value[int(NR / 2) + 1]) / 2, value[1], value[NR]
+	}'
+}
+
+median() {
+	rounded "$(summarise "$1" | cut -d ' ' -f 1)"
+}
+
 # each_row REGEX FUNCTION: for each row whose name matches, calls
 # FUNCTION NAME DEVICE FIGURE BYTES ITERATIONS COMMAND [REFERENCE]...
 each_row() {
