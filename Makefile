@@ -14,7 +14,7 @@
 # make install [PREFIX=dir]   install a tree that can be moved
 # make package          leave a .deb and a tarball in build/dist
 #
-# demo, test, bench and lint install the Debian or Ubuntu packages that they lack.
+# Plain `make` installs nothing. The others install the Debian or Ubuntu packages that they lack.
 # SANITIZE=address or SANITIZE=thread builds in a folder of its own. WERROR=ON fails on warnings.
 # PEERS names a prefix with a newer rdma-core and UCX, which tests and benchmarks use if it exists.
 
