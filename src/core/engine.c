@@ -138,11 +138,29 @@ static bool make_way_for_peer(uint64_t now)
 	return yield_core() < YIELD_THAT_WAS_KEPT;
 }
 
+/*
+ * A yield gives up the rest of a turn. With its short turns, the engine would have to yield a dozen
+ * times for each yield of a program that shares its core.
+ */
+static void take_equal_turns(bool equal)
+{
+	static _Thread_local bool taking;
+
+	if (taking != equal)
+		vb_thread_take_short_turns(!equal);
+	taking = equal;
+}
+
 /* The program may be waiting for this very core. One that never yields would keep it too long. */
 static void lend_core(void)
 {
-	if (engine.program_spins_outside && vb_bet_place(&engine.core_comes_back))
-		vb_bet_settle(&engine.core_comes_back, yield_core() < YIELD_THAT_WAS_KEPT);
+	if (!engine.program_spins_outside || !vb_bet_place(&engine.core_comes_back))
+		return;
+	uint64_t away = yield_core();
+
+	vb_bet_settle(&engine.core_comes_back, away < YIELD_THAT_WAS_KEPT);
+	if (away > YIELD_THAT_WAS_TAKEN)
+		take_equal_turns(away < YIELD_THAT_WAS_KEPT);
 }
 
 /* Spins while traffic flows, until the program takes over or is about to. */
@@ -192,6 +210,7 @@ static bool rest(uintptr_t life, bool ticking)
 
 	engine.sleeps_until = ticking ? 0 : deadline;
 	vb_unlock();
+	take_equal_turns(false);
 	do {
 		uint64_t span = MIN(deadline - MIN(now, deadline), ticking ? TICK : VB_NEVER);
 		struct timespec timeout = vb_timespec(span);

@@ -16,7 +16,7 @@
 #include "os/process.h"
 
 /* A short time slice lets a thread that wakes displace one that spins (Linux 6.12). */
-void vb_thread_ask_for_prompt_wakeups(void)
+void vb_thread_take_short_turns(bool short_turns)
 {
 	struct {
 		uint32_t size, policy;
@@ -26,11 +26,16 @@ void vb_thread_ask_for_prompt_wakeups(void)
 		uint64_t runtime, deadline, period;
 	} attr = { .size = sizeof(attr) };
 
-	prctl(PR_SET_TIMERSLACK, 5 * VB_MICROSECOND);
 	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
 		return;
-	attr.runtime = 100 * VB_MICROSECOND;
+	attr.runtime = short_turns ? 100 * VB_MICROSECOND : 0;
 	syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
+void vb_thread_ask_for_prompt_wakeups(void)
+{
+	prctl(PR_SET_TIMERSLACK, 5 * VB_MICROSECOND);
+	vb_thread_take_short_turns(true);
 }
 
 int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)

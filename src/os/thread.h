@@ -12,6 +12,8 @@
 VB_API int vb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 			   void *argument);
 void vb_thread_ask_for_prompt_wakeups(void);
+/* Prompt wakeups come with short turns on the core. */
+void vb_thread_take_short_turns(bool short_turns);
 /* The core that the caller runs on. Only a hint. */
 int vb_thread_core(void);
 /* For a thread of ours that shares its core. Moves it, and returns true, if some core is idle. */
