@@ -88,6 +88,12 @@ VB_INLINE enum vb_fault vb_receive_fits(struct vb_qp *qp, uint64_t length)
 		       : vb_receive_too_short(qp, length);
 }
 
+/* A Write with immediate data takes a receive, though it puts no byte there. */
+VB_INLINE enum vb_fault vb_receive_claim_for_write(struct vb_qp *qp)
+{
+	return vb_receive_claim(qp) ? vb_receive_fits(qp, 0) : VB_FAULT_NO_RECEIVE;
+}
+
 VB_INLINE enum vb_fault vb_receive_place(struct vb_qp *qp, uint32_t offset, const void *from,
 					 uint32_t size)
 {
@@ -125,4 +131,20 @@ VB_INLINE void vb_receive_complete(struct vb_qp *qp, struct ibv_wc arrival, bool
 		vb_qp_count_arrival(qp, arrival.byte_len, true);
 	qp->receiving = NULL;
 	vb_cq_publish(qp->recv_cq, solicited);
+}
+
+/*
+ * Fills and completes the claimed receive. The bytes go after the room for a GRH, even if `grh` is
+ * NULL. `arrival` gives their count, the source and any immediate data.
+ */
+VB_INLINE void vb_receive_datagram(struct vb_qp *qp, const uint8_t *grh, const void *bytes,
+				   struct ibv_wc arrival, bool solicited)
+{
+	if (vb_receive_place(qp, VB_GRH_SIZE, bytes, arrival.byte_len) ||
+	    (grh && vb_receive_place(qp, 0, grh, VB_GRH_SIZE)))
+		return;
+	arrival.opcode = IBV_WC_RECV;
+	arrival.byte_len += VB_GRH_SIZE;
+	arrival.wc_flags |= grh ? IBV_WC_GRH : 0;
+	vb_receive_complete(qp, arrival, solicited);
 }

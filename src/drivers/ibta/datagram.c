@@ -38,15 +38,11 @@ static void deliver(struct vb_qp *core, const struct vb_route *route,
 	uint8_t grh[VB_GRH_SIZE];
 
 	vb_grh_build(grh, route, vb_ib_size(packet->opcode, packet->size));
-	if (vb_receive_place(core, VB_GRH_SIZE, packet->payload, packet->size) ||
-	    vb_receive_place(core, 0, grh, sizeof(grh)))
-		return;
-	vb_receive_complete(
-		core,
-		(struct ibv_wc){ .opcode = IBV_WC_RECV,
-				 .byte_len = VB_GRH_SIZE + packet->size,
+	vb_receive_datagram(
+		core, grh, packet->payload,
+		(struct ibv_wc){ .byte_len = packet->size,
 				 .imm_data = immediate ? packet->immediate : 0,
-				 .wc_flags = IBV_WC_GRH | (immediate ? IBV_WC_WITH_IMM : 0),
+				 .wc_flags = immediate ? IBV_WC_WITH_IMM : 0,
 				 .src_qp = packet->source_qpn,
 				 .sl = vb_gid_is_ipv4(&route->source) ? UDP_IPV4 : UDP_IPV6 },
 		packet->solicited);

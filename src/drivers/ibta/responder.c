@@ -74,15 +74,13 @@ VB_INLINE enum vb_fault take_message(struct ibta_qp *qp, const struct vb_ib_pack
 	struct vb_qp *core = &qp->core;
 	bool send = packet->traits & VB_IB_SEND,
 	     receives = packet->traits & (VB_IB_SEND | VB_IB_IMMEDIATE);
+	enum vb_fault fault = receives && !send ? vb_receive_claim_for_write(core) : VB_NO_FAULT;
 
-	if (receives && !vb_receive_claim(core))
+	if (send && !vb_receive_claim(core))
 		return VB_FAULT_NO_RECEIVE;
-	if (receives && !send && vb_receive_fits(core, 0))
-		return core->fault;
-	enum vb_fault fault =
-		send ? vb_receive_place(core, rx->offset, packet->payload, packet->size)
-		     : place_write(qp, packet);
-
+	if (vb_likely(!fault))
+		fault = send ? vb_receive_place(core, rx->offset, packet->payload, packet->size)
+			     : place_write(qp, packet);
 	if (vb_unlikely(packet->traits & VB_IB_IETH) && !fault)
 		fault = vb_responder_invalidate(core, packet->invalidated_key);
 	if (vb_unlikely(fault))

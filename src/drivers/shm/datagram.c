@@ -154,8 +154,8 @@ void shm_datagrams_send(struct shm_qp *qp, uint32_t frames, bool may_look)
 	}
 }
 
-static enum vb_fault place_grh(struct vb_qp *core, const struct shm_frame *frame, uint32_t size,
-			       const union ibv_gid *group)
+static void build_grh(uint8_t grh[VB_GRH_SIZE], const struct shm_frame *frame, uint32_t size,
+		      const union ibv_gid *group)
 {
 	uint32_t immediate = frame->flags & SHM_HAS_IMMEDIATE ? sizeof(frame->immediate) : 0;
 	const struct vb_ib_route route = {
@@ -165,28 +165,24 @@ static enum vb_fault place_grh(struct vb_qp *core, const struct shm_frame *frame
 		.destination_gid =
 			group ? *group : shm_gid(frame->route.to_lid, frame->route.to_gid),
 	};
-	uint8_t grh[VB_GRH_SIZE];
 
 	vb_ib_grh_put(grh, &route, TRANSPORT_BYTES + immediate + roundup(size, 4));
-	return vb_receive_place(core, 0, grh, sizeof(grh));
 }
 
 VB_INLINE void deliver(struct vb_qp *core, const struct shm_frame *frame, const char *bytes,
 		       uint32_t size, const union ibv_gid *group)
 {
 	bool global = frame->flags & SHM_HAS_GRH, immediate = frame->flags & SHM_HAS_IMMEDIATE;
+	uint8_t grh[VB_GRH_SIZE];
 
 	if (frame->key != core->attr.qkey || !vb_responder_admits(core) || !vb_receive_claim(core))
 		return;
-	if (vb_receive_place(core, VB_GRH_SIZE, bytes, size) ||
-	    (global && place_grh(core, frame, size, group)))
-		return;
-	vb_receive_complete(core,
-			    (struct ibv_wc){ .opcode = IBV_WC_RECV,
-					     .byte_len = VB_GRH_SIZE + size,
+	if (global)
+		build_grh(grh, frame, size, group);
+	vb_receive_datagram(core, global ? grh : NULL, bytes,
+			    (struct ibv_wc){ .byte_len = size,
 					     .imm_data = immediate ? frame->immediate : 0,
-					     .wc_flags = (global ? IBV_WC_GRH : 0) |
-							 (immediate ? IBV_WC_WITH_IMM : 0),
+					     .wc_flags = immediate ? IBV_WC_WITH_IMM : 0,
 					     .src_qp = frame->from_qpn,
 					     .slid = frame->route.from_lid,
 					     .sl = frame->route.sl },

@@ -110,15 +110,11 @@ VB_INLINE enum vb_fault take_write(struct shm_qp *qp, const struct shm_frame *fr
 				   struct piece piece)
 {
 	bool immediate = frame->kind == SHM_WRITE_WITH_IMM;
+	enum vb_fault fault = immediate ? vb_receive_claim_for_write(&qp->core) : VB_NO_FAULT;
 
-	if (immediate && !vb_receive_claim(&qp->core))
-		return VB_FAULT_NO_RECEIVE;
-	if (immediate && vb_receive_fits(&qp->core, 0))
-		return qp->core.fault;
-	enum vb_fault fault =
-		vb_responder_write(&qp->core, target_of(frame, IBV_ACCESS_REMOTE_WRITE),
-				   piece.offset, piece.bytes, piece.size);
-
+	if (vb_likely(!fault))
+		fault = vb_responder_write(&qp->core, target_of(frame, IBV_ACCESS_REMOTE_WRITE),
+					   piece.offset, piece.bytes, piece.size);
 	if (vb_unlikely(fault) || !piece.last)
 		return fault;
 	vb_qp_count_arrival(&qp->core, frame->length, true);
