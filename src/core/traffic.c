@@ -21,7 +21,7 @@ static struct {
 	unsigned int count;
 	enum vb_attention attention;
 	bool armed, rung, serving;
-	struct vb_list deferred;
+	struct vb_list deferred, in_line;
 	struct vb_traffic *latest;
 	unsigned int streak, passes;
 	struct vb_ready batch[VB_POLLER_BATCH];
@@ -56,7 +56,7 @@ static bool survey(enum vb_pass pass)
 	for (int i = 0; i < sockets.batch_size; i++) {
 		struct vb_traffic *traffic = sockets.batch[i].owner;
 
-		if (!traffic)
+		if (!traffic || (traffic->in_line && pass != VB_PASS_THOROUGH))
 			continue;
 		sockets.streak = traffic == sockets.latest ? sockets.streak + 1 : 0;
 		sockets.latest = traffic;
@@ -99,6 +99,18 @@ static bool serve_deferred(enum vb_pass pass)
 	return worked;
 }
 
+/* One long turn a pass, so that the program gets to answer the others between any two. */
+static bool serve_first_in_line(enum vb_pass pass)
+{
+	struct vb_traffic *traffic = vb_list_first(&sockets.in_line, struct vb_traffic, deferred);
+
+	if (!traffic)
+		return false;
+	vb_list_remove(&traffic->deferred);
+	traffic->in_line = false;
+	return traffic->ready(traffic, POLLIN | POLLOUT, pass);
+}
+
 static void leave_if_unused(void)
 {
 	if (sockets.count || sockets.serving)
@@ -119,9 +131,10 @@ static bool progress(struct vb_source *source, enum vb_pass pass)
 		sockets.rung = false;
 	bool worked = !vb_list_empty(&sockets.deferred) && serve_deferred(pass);
 
+	worked |= serve_first_in_line(pass);
 	worked |= serve_ready(pass);
 	/* What was put off counts as work, so that nobody goes to sleep on it. */
-	worked |= !vb_list_empty(&sockets.deferred);
+	worked |= !vb_list_empty(&sockets.deferred) || !vb_list_empty(&sockets.in_line);
 	if (sockets.attention == VB_ASLEEP) {
 		/* The engine makes a pass before each sleep. */
 		arm(true);
@@ -154,6 +167,7 @@ static int join(void)
 	if (error)
 		return error;
 	vb_list_init(&sockets.deferred);
+	vb_list_init(&sockets.in_line);
 	sockets.source =
 		(struct vb_source){ .progress = progress, .attend = attend, .await = await };
 	vb_source_add(&sockets.source);
@@ -223,6 +237,17 @@ void vb_traffic_defer(struct vb_traffic *traffic)
 	if (vb_listed(&traffic->deferred))
 		return;
 	vb_list_append(&sockets.deferred, &traffic->deferred);
+	rouse_engine();
+}
+
+void vb_traffic_make_way(struct vb_traffic *traffic)
+{
+	vb_assert_locked();
+	vb_list_remove(&traffic->deferred);
+	vb_list_append(&sockets.in_line, &traffic->deferred);
+	traffic->in_line = true;
+	/* Beside such a turn, asking the poller costs nothing. */
+	sockets.streak = 0;
 	rouse_engine();
 }
 

@@ -22,6 +22,7 @@ struct vb_traffic {
 	unsigned int events;
 	vb_traffic_handler *ready;
 	struct vb_list deferred;
+	bool in_line; /* `deferred` is its place there */
 };
 
 /* Events are those of poll(2), and level-triggered. On failure the descriptor is closed. */
@@ -41,6 +42,11 @@ void vb_traffic_close(struct vb_traffic *traffic);
  * program has just stopped polling, that pass is up to two ticks away.
  */
 void vb_traffic_defer(struct vb_traffic *traffic);
+/*
+ * The socket has had a long turn, and goes to the end of a line of such sockets. Each pass calls
+ * the first, with POLLIN and POLLOUT as guesses. Only a thorough pass calls the others.
+ */
+void vb_traffic_make_way(struct vb_traffic *traffic);
 /* Whether the program is polling, so that the engine will not spin on what is deferred. */
 bool vb_traffic_is_polled(void);
 

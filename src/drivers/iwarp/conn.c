@@ -171,7 +171,9 @@ static bool serve(struct vb_traffic *traffic, unsigned int events, enum vb_pass 
 		conn->tx.blocked = false;
 		iw_complete_departed(conn);
 	}
-	return iw_pace_transmit(conn) || size > 0;
+	if (size >= IW_SHORT_TURN)
+		vb_traffic_make_way(traffic);
+	return iw_pace_transmit(conn, true) || size > 0;
 }
 
 int iw_conn_stream(struct iw_conn *conn, bool crc)

@@ -13,6 +13,9 @@
 #define IW_BATCH (256U << 10)
 /* A batch may run over by one FPDU, and a Terminate may follow that. */
 #define IW_BUFFER_SIZE (IW_BATCH + 2 * VB_FPDU_MAX)
+/* How much a connection sends before it makes way, while others are busy and while none is. */
+#define IW_SHORT_TURN (IW_BATCH / 2)
+#define IW_LONG_TURN (8 * IW_BATCH)
 
 enum iw_phase {
 	IW_IDLE, /* there is no socket yet */
@@ -178,6 +181,8 @@ ssize_t iw_receive(struct iw_conn *conn);
 
 /* Sends what it can, and returns whether that was anything. */
 bool iw_transmit(struct iw_conn *conn);
+/* The same, but begins no batch once this much has gone. The rest goes in later passes. */
+bool iw_transmit_up_to(struct iw_conn *conn, uint32_t size);
 void iw_frame_terminate(struct iw_conn *conn, const struct vb_terminate *terminate);
 
 /* complete.c */
@@ -192,7 +197,7 @@ void iw_stop_awaiting_departure(struct iw_conn *conn);
 /* pace.c */
 
 void iw_pace_posted(struct vb_qp *qp);
-bool iw_pace_transmit(struct iw_conn *conn);
+bool iw_pace_transmit(struct iw_conn *conn, bool in_pass);
 void iw_pace_heard_write(struct iw_conn *conn, enum vb_pass pass);
 
 /* tap.c, only while vb_tapped() */

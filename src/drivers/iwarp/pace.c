@@ -13,27 +13,40 @@
 #define REQUEST_WEIGHT 1024
 #define LINGER (40 * VB_MICROSECOND)
 #define LONGEST_LINGERED (64U << 10)
+#define TURNS_UNTIL_ALONE 16
 
 static bool lingering;
-/* Only compared, so it may be gone. */
-static const struct iw_conn *last_to_post;
+/* Only compared, so they may be gone. */
+static const struct iw_conn *last_to_post, *last_to_have_turn;
+static uint64_t turns_in_a_row;
 
-bool iw_pace_transmit(struct iw_conn *conn)
+/* A post with nothing ahead of it gets a long turn too, since the program may never poll. */
+static uint32_t take_turn(const struct iw_conn *conn, bool in_pass)
 {
+	turns_in_a_row = conn == last_to_have_turn ? turns_in_a_row + 1 : 0;
+	last_to_have_turn = conn;
+	if (turns_in_a_row >= TURNS_UNTIL_ALONE || (!in_pass && !conn->traffic.in_line))
+		return IW_LONG_TURN;
+	return IW_SHORT_TURN;
+}
+
+bool iw_pace_transmit(struct iw_conn *conn, bool in_pass)
+{
+	const uint32_t turn = take_turn(conn, in_pass);
 	struct iw_pace *pace = &conn->pace;
 	const struct vb_qp *qp = conn->qp;
 	unsigned int deferred = pace->deferred;
 
 	pace->deferred = 0;
 	if (!qp || qp->sent == qp->sq.posted)
-		return iw_transmit(conn);
+		return iw_transmit_up_to(conn, turn);
 	uint64_t start = vb_now();
 
 	/* Waiting has paid if it saved a call, or if the batch filled. */
 	if (deferred)
 		vb_bet_settle(&pace->more_comes, (deferred > 1 || !pace->weight) &&
 							 start - pace->deferred_at < LONGEST_WAIT);
-	if (!iw_transmit(conn))
+	if (!iw_transmit_up_to(conn, turn))
 		return false;
 	uint64_t end = vb_now();
 
@@ -118,7 +131,7 @@ void iw_pace_posted(struct vb_qp *qp)
 		vb_program_polls();
 		return;
 	}
-	iw_pace_transmit(conn);
+	iw_pace_transmit(conn, false);
 	if (pace->write_came_unpolled && newest->opcode == IBV_WR_RDMA_WRITE && conn->qp)
 		converse(conn, alone && newest->length <= LONGEST_LINGERED);
 }

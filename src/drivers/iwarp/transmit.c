@@ -16,7 +16,6 @@
 /* Shorter payloads are quicker to copy than to point at. */
 #define SHORTEST_HOLE 4096
 #define MOST_HOLES (IW_BATCH / SHORTEST_HOLE + VB_MAX_SGE)
-#define BATCHES_PER_CALL 8
 /* Some cards give the STag zero a meaning, even in an empty message. */
 #define NO_STAG 1
 
@@ -413,10 +412,11 @@ static bool send_batch(struct iw_conn *conn)
 	return true;
 }
 
-bool iw_transmit(struct iw_conn *conn)
+bool iw_transmit_up_to(struct iw_conn *conn, uint32_t size)
 {
 	struct iw_transmitter *tx = &conn->tx;
-	unsigned int batches = 0;
+	const uint32_t start = tx->handed;
+	bool sent = false;
 
 	/* A fault in the middle of a batch comes back here, to send its Terminate. */
 	if (tx->running || tx->shut)
@@ -424,14 +424,14 @@ bool iw_transmit(struct iw_conn *conn)
 	if (!iw_buffer_borrow(&tx->output) && !tx->stopped)
 		break_off(conn, -ENOMEM);
 	tx->running = true;
-	while (!tx->blocked && batches < BATCHES_PER_CALL && send_batch(conn))
-		batches++;
+	while (!tx->blocked && tx->handed - start < size && send_batch(conn))
+		sent = true;
 	tx->running = false;
 	if (tx->output.start == tx->output.end)
 		iw_buffer_return(&tx->output);
 
-	if (batches == BATCHES_PER_CALL) {
-		vb_traffic_defer(&conn->traffic);
+	if (tx->handed - start >= size) {
+		vb_traffic_make_way(&conn->traffic);
 	} else if (conn->phase != IW_STREAMING && !tx->blocked && !iw_siw_delays_closing(conn)) {
 		if (vb_tapped())
 			iw_tap_end(conn, IW_OUT);
@@ -439,5 +439,10 @@ bool iw_transmit(struct iw_conn *conn)
 		tx->shut = true;
 	}
 	iw_await_socket(conn);
-	return batches;
+	return sent;
+}
+
+bool iw_transmit(struct iw_conn *conn)
+{
+	return iw_transmit_up_to(conn, IW_LONG_TURN);
 }
