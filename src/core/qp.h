@@ -1,6 +1,8 @@
 /* Queue pairs: their queues, states and attributes. */
 #pragma once
 
+#include <bsd/sys/tree.h>
+
 #include "core/builder.h"
 #include "core/cq.h"
 #include "core/fault.h"
@@ -34,6 +36,7 @@ struct vb_xrc_role {
 	struct vb_qp *target; /* these two are a handle's, and the rest a target's */
 	struct vb_xrcd *xrcd;
 	struct vb_xrc_domain *domain;
+	RB_ENTRY(vb_qp) by_number;
 	struct vb_list handles;
 	unsigned int holds; /* by handles, and by the driver for other processes */
 };

@@ -22,6 +22,7 @@ struct vb_xrc_domain {
 	struct vb_xrc_identity identity;
 	int fd;
 	struct vb_list openings, targets;
+	RB_HEAD(vb_target_tree, vb_qp) by_number;
 };
 
 struct vb_xrcd {

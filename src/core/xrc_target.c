@@ -13,6 +13,13 @@
 /* No region is in this one. */
 static struct vb_pd no_pd;
 
+static int compare(const struct vb_qp *a, const struct vb_qp *b)
+{
+	return (a->ibv.qp_num > b->ibv.qp_num) - (a->ibv.qp_num < b->ibv.qp_num);
+}
+
+RB_GENERATE_INTERNAL(vb_target_tree, vb_qp, xrc.by_number, compare, __attribute__((unused)) static)
+
 static void free_target(struct vb_qp *target)
 {
 	free(target->shared_copy);
@@ -49,16 +56,16 @@ int vb_xrc_target_create(struct vb_xrc_domain *domain, uint32_t number, struct v
 		return error;
 	}
 	vb_list_append(&domain->targets, &target->xrc.node);
+	RB_INSERT(vb_target_tree, &domain->by_number, target);
 	*created = target;
 	return 0;
 }
 
-static struct vb_qp *find_target(const struct vb_xrc_domain *domain, uint32_t number)
+static struct vb_qp *find_target(struct vb_xrc_domain *domain, uint32_t number)
 {
-	vb_list_each(target, &domain->targets, struct vb_qp, xrc.node)
-		if (target->ibv.qp_num == number)
-			return target;
-	return NULL;
+	struct vb_qp key = { .ibv.qp_num = number };
+
+	return RB_FIND(vb_target_tree, &domain->by_number, &key);
 }
 
 void vb_xrc_target_destroy(struct vb_qp *target)
@@ -68,6 +75,7 @@ void vb_xrc_target_destroy(struct vb_qp *target)
 	vb_qp_move(target, IBV_QPS_RESET);
 	target->driver->destroy_qp(target);
 	vb_list_remove(&target->xrc.node);
+	RB_REMOVE(vb_target_tree, &target->xrc.domain->by_number, target);
 	free_target(target);
 }
 
