@@ -103,27 +103,6 @@ bool vb_local_name_is_live(const struct vb_folder *folder, const char *name)
 	return folder ? fd != -ECONNREFUSED && fd != -ENOENT : fd < 0;
 }
 
-int vb_local_list(const char *start, void (*found)(const char *rest, void *context), void *context)
-{
-	FILE *sockets = fopen("/proc/thread-self/net/unix", "re");
-	char line[256];
-
-	if (!sockets)
-		return -errno;
-	while (fgets(line, sizeof(line), sockets)) {
-		/* Accepted sockets show their listener's name too, but not its flag. */
-		const char *name = strstr(line, " 00010000 ") ? strstr(line, " @") : NULL;
-
-		line[strcspn(line, "\n")] = '\0';
-		if (name && !strncmp(name + 2, start, strlen(start)))
-			found(name + 2 + strlen(start), context);
-	}
-	int error = ferror(sockets) ? -EIO : 0;
-
-	(void)fclose(sockets);
-	return error;
-}
-
 pid_t vb_local_peer(int socket)
 {
 	return credentials(socket).pid;

@@ -1,8 +1,12 @@
 /* One user's processes share port 4791, whichever of them are stopped or killed. */
 #include <arpa/inet.h>
+#include <linux/filter.h>
+#include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <netinet/udp.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -222,6 +226,34 @@ static void a_newcomer_needs_nobody_awake(void **state)
 	expect_no_listener(call(NULL, htons(1), USUAL));
 }
 
+static void talk_without_unix_diag(struct peer *parent, const void *arg)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, NETLINK_SOCK_DIAG, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPROTONOSUPPORT),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			&(struct sock_fprog){ COUNT(steps), steps }));
+	assert_int_equal(socket(AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG), -1);
+	talk_to_itself(parent, arg);
+}
+
+static void the_roster_is_in_proc_too(void **state)
+{
+	struct peer *elder = peer_fork(stay_in_the_group, NULL);
+	in_port_t port;
+
+	hear(elder, &port, sizeof(port));
+	peer_stop(elder);
+	peer_finish(peer_fork(talk_without_unix_diag, NULL));
+}
+
 static void stop_listening_without_descriptors(struct peer *parent, const void *arg)
 {
 	struct rdma_cm_id *listener = new_listener();
@@ -384,4 +416,5 @@ RUN_TESTS(TEST(a_port_that_another_program_holds_is_explained), TEST(members_die
 	  TEST(one_that_cannot_read_the_roster_leaves_the_filter_alone),
 	  TEST(packets_that_gro_has_joined_are_parted),
 	  TEST(a_server_that_died_before_its_reply_was_read_is_missed),
-	  TEST(a_newcomer_needs_nobody_awake), TEST(each_request_finds_its_listener))
+	  TEST(a_newcomer_needs_nobody_awake), TEST(the_roster_is_in_proc_too),
+	  TEST(each_request_finds_its_listener))

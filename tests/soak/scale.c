@@ -72,8 +72,6 @@ void crowd_call(struct crowd *crowd, size_t index, in_port_t port, uint32_t thei
 
 	assert_ok(rdma_create_id(crowd->end->cm_channel, &member->id, (void *)(uintptr_t)theirs,
 				 RDMA_PS_TCP));
-	assert_ok(rdma_set_option(member->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
-				  &crowd->end->setup.timeout, sizeof(crowd->end->setup.timeout)));
 	assert_ok(try_resolve(member->id, NULL, port));
 	make_qp(crowd, member);
 }
