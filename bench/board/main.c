@@ -149,9 +149,11 @@ static struct order fill_a_turn(const struct carrier *carrier)
 {
 	struct order order = { carrier, shape.threads };
 
-	/* Twice, so that neither a first touch nor a lost time slice ends it early. */
-	while (lead(order) < TURN || lead(order) < TURN)
-		order.count *= 2;
+	/* Twice running, so that neither a first touch nor a lost time slice ends it early. */
+	for (int filled = 0; filled < 2;) {
+		filled = lead(order) < TURN ? 0 : filled + 1;
+		order.count *= filled ? 1 : 2;
+	}
 	return order;
 }
 

@@ -198,7 +198,7 @@ static void *run_lane(void *lane)
 
 static void carry(uint64_t count)
 {
-	pthread_t threads[MOST_THREADS];
+	pthread_t threads[MOST_THREADS] = { 0 };
 
 	for (uint64_t i = 0; i < shape.threads; i++) {
 		lanes[i].goal += count / shape.threads;
@@ -212,7 +212,7 @@ static void carry(uint64_t count)
 static void open_lane(struct lane *lane, struct ibv_pd *pd)
 {
 	struct ibv_cq_init_attr_ex cq = { .cqe = WINDOW + RECEIVES };
-	struct ibv_srq_init_attr srq = { .attr = { RECEIVES, (uint32_t)shape.sges } };
+	struct ibv_srq_init_attr srq = { .attr = { RECEIVES, (uint32_t)shape.sges, 0 } };
 
 	must(!shape.events || (cq.channel = ibv_create_comp_channel(pd->context)));
 	must(lane->cq = ibv_create_cq_ex(pd->context, &cq));
