@@ -29,8 +29,25 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	return 0;
 }
 
+static void restart_calls_after(int number)
+{
+	struct sigaction action;
+
+	check(!sigaction(number, NULL, &action));
+	action.sa_flags |= SA_RESTART;
+	check(!sigaction(number, &action, NULL));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
+	static bool begun;
+
+	/* libFuzzer sets its handlers late, and they would fail a target's blocking calls. */
+	if (!begun) {
+		restart_calls_after(SIGALRM);
+		restart_calls_after(SIGUSR1);
+	}
+	begun = true;
 	target->run(&(struct input){ bytes, size });
 	return 0;
 }
