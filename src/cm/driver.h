@@ -90,6 +90,7 @@ struct vb_cm_binding {
 	struct vb_cm_id *id;
 	const struct vb_cm_driver *driver;
 	bool ephemeral; /* the program asked for any port */
+	bool crowded;	/* none is free, so one that a connection has left will do */
 	/* What `bind` does about other processes. `listen` always holds the port. */
 	enum {
 		VB_CM_HOLD_PORT,

@@ -10,6 +10,7 @@
 /* Linux's default range. */
 #define FIRST_EPHEMERAL 32768U
 #define EPHEMERAL_PORTS 28232U
+#define TIME_WAIT (60 * VB_SECOND)
 #define LISTENER_GRACE (250 * VB_MILLISECOND)
 
 static uint64_t place_of(enum rdma_port_space space, uint16_t port)
@@ -36,6 +37,7 @@ static RB_HEAD(port_tree, vb_cm_id) ports;
 RB_GENERATE_INTERNAL(port_tree, vb_cm_id, port_node, compare, __attribute__((unused)) static)
 
 static uint32_t last_ephemeral;
+static uint64_t crowded_until;
 
 static struct {
 	union vb_address address;
@@ -152,6 +154,7 @@ static int bind_with(struct vb_cm_id *id, const struct vb_cm_driver *driver, boo
 	if (!binding)
 		return -ENOMEM;
 	*binding = (struct vb_cm_binding){ .id = id, .driver = driver, .ephemeral = ephemeral };
+	binding->crowded = ephemeral && vb_now() < crowded_until;
 	binding->duty = id->shares_port ? VB_CM_CHECK_PORT : VB_CM_HOLD_PORT;
 	int error = ephemeral && driver->hold_block ? vb_cm_block_join(binding) : 0;
 
@@ -189,24 +192,42 @@ static int take(struct vb_cm_id *id, bool ephemeral)
 	return 0;
 }
 
-int vb_cm_port_take(struct vb_cm_id *id)
+static bool is_taken(int error)
+{
+	return error == -EADDRINUSE || error == -EADDRNOTAVAIL;
+}
+
+static int take_any(struct vb_cm_id *id)
 {
 	union vb_address local = *vb_cm_local(id);
+	int error = -EADDRINUSE;
 
-	id->shares_port = id->reuse_address;
-	if (vb_address_port(&local))
-		return as_in_linux(id, take(id, false));
 	if (!last_ephemeral)
 		last_ephemeral = (uint32_t)vb_random();
-	for (unsigned int tried = 0; tried < EPHEMERAL_PORTS; tried++) {
+	for (unsigned int tried = 0; tried < EPHEMERAL_PORTS && is_taken(error); tried++) {
 		vb_address_set_port(&local, FIRST_EPHEMERAL + ++last_ephemeral % EPHEMERAL_PORTS);
 		vb_cm_set_local(id, &local);
-		int error = take(id, true);
-
-		if (error != -EADDRINUSE && error != -EADDRNOTAVAIL)
-			return error;
+		error = take(id, true);
 	}
-	return vb_refuse(EADDRNOTAVAIL, "all %u ephemeral ports are in use", EPHEMERAL_PORTS);
+	return error;
+}
+
+int vb_cm_port_take(struct vb_cm_id *id)
+{
+	id->shares_port = id->reuse_address;
+	if (vb_address_port(vb_cm_local(id)))
+		return as_in_linux(id, take(id, false));
+	int error = take_any(id);
+
+	/* Connections that end quickly use up TCP's ports, since each keeps its own for a while. */
+	if (is_taken(error) && vb_now() >= crowded_until) {
+		crowded_until = vb_now() + TIME_WAIT;
+		error = take_any(id);
+	}
+	if (is_taken(error))
+		return vb_refuse(EADDRNOTAVAIL, "all %u ephemeral ports are in use",
+				 EPHEMERAL_PORTS);
+	return error;
 }
 
 /* A listener has its port to itself. */

@@ -18,6 +18,10 @@ endforeach()
 add_device_test(iwarp.handshake_on_interface iwarp
 	env VERBENA_DEVICE=iwarp:lo $<TARGET_FILE:iwarp_handshake> wildcard_*)
 
+add_executable(iwarp_ports ports.c)
+target_link_libraries(iwarp_ports PRIVATE iwarp_codecs)
+add_device_test(iwarp.ports iwarp ${PROJECT_SOURCE_DIR}/tools/isolate $<TARGET_FILE:iwarp_ports>)
+
 # With a CRC, payloads take another way into the socket.
 foreach(topic transfer model unmapped)
 	add_device_test(iwarp.crc.${topic} iwarp env VERBENA_MPA=crc $<TARGET_FILE:conformance_${topic}>)

@@ -64,7 +64,9 @@ static int bind_port(struct vb_cm_binding *binding)
 		binding->id->reuse_address ? VB_TCP_WITH_BINDERS : VB_TCP_WITH_CONNECTIONS;
 
 	vb_list_init(&port->listeners);
-	port->socket = open_socket(binding->id, binding->ephemeral ? VB_TCP_ALONE : sharing);
+	if (binding->ephemeral)
+		sharing = binding->crowded ? VB_TCP_WITH_CONNECTIONS : VB_TCP_ALONE;
+	port->socket = open_socket(binding->id, sharing);
 	return MIN(port->socket, 0);
 }
 
