@@ -294,6 +294,12 @@ static void offer_core(void)
 		taken ? EAGER_YIELDS : engine.eager_yields - (engine.eager_yields != 0);
 }
 
+static bool is_time_to_look_up(void)
+{
+	return engine.eager_yields ? engine.empty_polls % EMPTY_POLLS_PER_EAGER_YIELD == 0
+				   : engine.empty_polls % EMPTY_POLLS_PER_CLOCK == 0;
+}
+
 bool vb_program_found(bool something)
 {
 	if (something) {
@@ -302,9 +308,7 @@ bool vb_program_found(bool something)
 		engine.empty_polls = 0;
 	} else if (++engine.empty_polls == EMPTY_POLLS_TO_AWAIT) {
 		announce_awaiting(true);
-	} else if (engine.empty_polls % (engine.eager_yields ? EMPTY_POLLS_PER_EAGER_YIELD
-							     : EMPTY_POLLS_PER_CLOCK) ==
-		   0) {
+	} else if (is_time_to_look_up()) {
 		if (vb_timers_next() != VB_NEVER)
 			vb_timers_run(vb_now());
 		if (engine.eager_yields || engine.empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
