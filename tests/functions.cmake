@@ -6,9 +6,10 @@ function(add_isolated_test name)
 	set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-# For a command that uses the device. A roce or link device gets a network of its own.
+# For a command that uses the device. A roce or link device gets a network of its own, and so does
+# any other if `isolated` is set.
 function(add_test_for_device name device)
-	if(device MATCHES "^(roce$|link:)")
+	if(isolated OR device MATCHES "^(roce$|link:)")
 		add_isolated_test(${name} ${ARGN})
 	else()
 		add_test(NAME ${name} COMMAND ${ARGN})

@@ -20,8 +20,9 @@ add_device_test(iwarp.handshake_on_interface iwarp
 
 add_executable(iwarp_ports ports.c)
 target_link_libraries(iwarp_ports PRIVATE iwarp_codecs)
-add_device_test(iwarp.ports iwarp ${PROJECT_SOURCE_DIR}/tools/isolate $<TARGET_FILE:iwarp_ports>)
-set_tests_properties(iwarp.ports PROPERTIES SKIP_RETURN_CODE 77)
+set(isolated ON)
+add_device_test(iwarp.ports iwarp $<TARGET_FILE:iwarp_ports>)
+unset(isolated)
 
 # With a CRC, payloads take another way into the socket.
 foreach(topic transfer model unmapped)
