@@ -18,8 +18,6 @@
 #include "os/random.h"
 #include "wire/crc.h"
 
-#define ACCEPT_PAUSE (10 * VB_MILLISECOND)
-
 struct vigil {
 	struct vb_list entry;
 	struct vb_watch watch;
@@ -30,7 +28,6 @@ static struct {
 	uint32_t station;
 	unsigned int links;
 	struct vb_watch door;
-	struct vb_timer pause;
 	struct vb_list vigils;
 } self;
 
@@ -79,16 +76,12 @@ static void hung_up(struct vb_watch *watch, unsigned int events)
 
 static void start_vigil(int socket, uint32_t station)
 {
-	struct vigil *vigil = socket < 0 ? NULL : calloc(1, sizeof(*vigil));
+	struct vigil *vigil = vb_watcher_create(struct vigil, socket, hung_up);
 
-	if (!vigil) {
-		vb_fd_close(socket);
-	} else if (vb_watch_open(&vigil->watch, socket, POLLIN, hung_up)) {
-		free(vigil);
-	} else {
-		vigil->station = station;
-		vb_list_append(&self.vigils, &vigil->entry);
-	}
+	if (!vigil)
+		return;
+	vigil->station = station;
+	vb_list_append(&self.vigils, &vigil->entry);
 }
 
 void link_watch(const union ibv_gid *host, uint32_t station)
@@ -101,21 +94,13 @@ void link_watch(const union ibv_gid *host, uint32_t station)
 	start_vigil(vb_local_connect(NULL, station_name(station).text), station);
 }
 
-static void open_door(struct vb_timer *timer)
-{
-	vb_watch_change(&self.door, POLLIN);
-}
-
 static void admit(struct vb_watch *door, unsigned int events)
 {
 	int socket = vb_local_accept(door->fd);
 
 	start_vigil(socket, 0);
-	/* Out of descriptors: the caller stays queued, and would wake us without end. */
-	if (socket < 0 && socket != -EAGAIN && socket != -EACCES) {
-		vb_watch_change(door, 0);
-		vb_timer_start(&self.pause, ACCEPT_PAUSE, open_door);
-	}
+	if (socket < 0 && socket != -EAGAIN && socket != -EACCES)
+		vb_watch_pause(door);
 }
 
 static int claim_station(void)
@@ -149,7 +134,6 @@ void link_leave(void)
 {
 	if (--self.links)
 		return;
-	vb_timer_stop(&self.pause);
 	vb_watch_close(&self.door);
 	vb_list_each(vigil, &self.vigils, struct vigil, entry)
 		end_vigil(vigil);
